@@ -1,0 +1,5 @@
+import sys
+
+from aetlab.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Attack kernels: tensors and strings in and out, no files, no printing."""

@@ -1,0 +1,94 @@
+"""The words that a masked language model offers in place of a caption's own."""
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from aetlab.models.model import Model
+
+CANDIDATES = 10
+LEAST_LOGIT = 0.3
+PER_PIECE, COMBINATIONS = 4, 24
+
+# scikit-learn's list is made for search, and holds numbers, nouns and verbs that matter in a caption.
+_NOT_STOP_WORDS = """two three four five six eight nine ten eleven twelve fifteen twenty forty fifty sixty third
+    few many much several each every less last bottom front side top part bill fire mill name system detail
+    amount interest full thick thin serious sincere someone be become becomes becoming became call cry describe
+    do done fill find found get give go had has have keep made move put see seem seems show take will always
+    often still together very well own so further"""
+_MORE_STOP_WORDS = "just theirs unless used won don didn doesn isn wasn ll ve b d o s t y"
+_PUNCTUATION = '!"%&()*+,-./:;<=>?@^|·～'
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+
+@functools.cache
+def stop_words() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return ENGLISH_STOP_WORDS - set(_NOT_STOP_WORDS.split()) | {*_MORE_STOP_WORDS.split(), *_PUNCTUATION}
+
+
+def is_swappable(word: str) -> bool:
+    """In a script without spaces, what looks like one word is the whole caption."""
+    return word not in stop_words() and not _UNSPACED_SCRIPT.search(word)
+
+
+@functools.lru_cache(maxsize=2)
+def _whole_words(masked_lm: Model) -> frozenset[str]:
+    return frozenset(word for word in masked_lm.module.tokenizer.get_vocab() if word.isalpha() and len(word) > 1)
+
+
+@torch.no_grad()
+def predictions(masked_lm: Model, rows: Sequence[list[int]], sep_token: bool) -> list[list[list[tuple[str, float]]]]:
+    """For each row of token ids, the top tokens and their logits at [CLS] and at every position after it."""
+    tokenizer, network = masked_lm.module.tokenizer, masked_lm.module.network
+    ids = [[tokenizer.cls_token_id, *row, *[tokenizer.sep_token_id] * sep_token] for row in rows]
+    result = []
+    for start in range(0, len(ids), 64):
+        part = [torch.tensor(row) for row in ids[start : start + 64]]
+        padded = torch.nn.utils.rnn.pad_sequence(part, batch_first=True).to(masked_lm.device)
+        mask = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in part])[:, None]
+        top = network(input_ids=padded, attention_mask=mask.to(masked_lm.device)).logits.topk(CANDIDATES)
+        for row, tokens, logits in zip(part, top.indices.tolist(), top.values.tolist(), strict=True):
+            named = map(tokenizer.convert_ids_to_tokens, tokens[: len(row)])
+            result.append([list(zip(*place, strict=True)) for place in zip(named, logits, strict=False)])
+    return result
+
+
+@functools.lru_cache(maxsize=4)  # A batch asks again after its image attack.
+def offer(
+    masked_lm: Model, captions: tuple[str, ...], substitutes: str, sep_token: bool, max_tokens: int
+) -> list[dict[int, list[str]]]:
+    """For each caption, the substitutes for each word that has any, from one pass over the unmasked caption."""
+    tokenizer: Any = masked_lm.module.tokenizer
+    pieces = [tokenizer(caption.split(), add_special_tokens=False)["input_ids"] for caption in captions]
+    rows = [list(itertools.chain(*words))[: max_tokens - 1 - sep_token] for words in pieces]
+    offers = []
+    for caption, words, places in zip(captions, pieces, predictions(masked_lm, rows, sep_token), strict=True):
+        # The released code forgets [CLS], so it reads each prediction one place early.
+        start, offered = int(substitutes == "aligned"), {}
+        for index, (word, its_pieces) in enumerate(zip(caption.split(), words, strict=True)):
+            if is_swappable(word) and its_pieces and start <= max_tokens - 2:
+                its_places = places[start : start + len(its_pieces)]
+                offered[index] = candidates(masked_lm, word, its_places, substitutes)
+            start += len(its_pieces)
+        offers.append({index: found for index, found in offered.items() if found})
+    return offers
+
+
+def candidates(masked_lm: Model, word: str, places: Sequence[list[tuple[str, float]]], substitutes: str) -> list[str]:
+    likely = [token for place in places[:1] for token, logit in place if logit >= LEAST_LOGIT]
+    found = likely
+    if len(places) > 1:
+        choices = itertools.product(*([token for token, _ in place[:PER_PIECE]] for place in places[:12]))
+        found = [" ".join(choice).replace(" ##", "") for choice in itertools.islice(choices, COMBINATIONS)]
+    found = [each for each in found + likely * (substitutes == "aligned") if each != word and "##" not in each]
+    found = [each for each in dict.fromkeys(found) if each not in stop_words()]
+    if substitutes == "released":
+        return found
+    # Pieces seldom join into a real word, so the first piece's whole words were added above.
+    return [each for each in found if each in _whole_words(masked_lm)][:CANDIDATES]

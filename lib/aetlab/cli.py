@@ -1,0 +1,141 @@
+"""The command line: arguments only. Heavy imports wait until the arguments are known to be good."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import aetlab
+from aetlab.errors import AetlabError
+from aetlab.models.names import NAMED, parse_model_name
+
+MODELS = f"{', '.join(NAMED)}, open_clip:ARCH/TAG, hf:REPO_OR_FOLDER or timm:NAME"
+IMAGES = "the folder of photos, if they are not beside or below the annotation file"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="aetlab", description="Measure how adversarial examples transfer between models."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, summary: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(handler=run)
+        return sub.add_argument
+
+    add = command("attack", _attack, "craft adversarial examples on a source model")
+    add("data", metavar="DATA", help="an annotation file, a folder, or demo, flickr30k or coco")
+    add("--source", required=True, metavar="MODEL", help=MODELS)
+    add("--attack", required=True, metavar="NAME", help="sa-aet, sga, pgd, ..., or your own as module:function")
+    add("--out", required=True, metavar="DIR", help="where images/ and pairs.json go")
+    add("--limit", type=int, metavar="N", help="attack N images (default: all)")
+    add("--offset", type=int, default=0, metavar="K", help="skip the first K images")
+    add("--seed", type=int, default=0, metavar="S")
+    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="for example eps=4/255")
+    add("--images", metavar="DIR", help=IMAGES)
+    add("--batch-size", type=int, metavar="N", help="images attacked at once; results do not depend on it")
+
+    add = command("evaluate", _evaluate, "score saved examples on target models, and write results.csv")
+    add("run", metavar="DIR")
+    add("--targets", required=True, metavar="MODEL,MODEL", help=MODELS)
+    add("--data", help="the clean gallery, for pairs that another program made")
+    add("--images", metavar="DIR", help=IMAGES)
+    add("--eps", help="the image budget of another program's pairs (default: 8/255, or 16/255 for classifiers)")
+    add("--substitutes", choices=["aligned", "released"], help="released lets several words replace one")
+    add(
+        "--baseline",
+        choices=["framed", "original"],
+        default="framed",
+        help="clean is the source's crop, or the whole photo",
+    )
+    add("--shortlist", type=int, metavar="K", help="how many items ALBEF, TCL and BLIP rerank")
+
+    add = command("compare", _compare, "paired differences between two evaluated runs: first minus second")
+    add("first", metavar="DIR")
+    add("second", metavar="DIR")
+
+    for name, run, summary in [
+        ("reproduce", _reproduce, "run the notebooks and render them"),
+        ("validate", _validate, "re-run rendered notebooks on an empty store, and check their numbers"),
+    ]:
+        add = command(name, run, summary)
+        add("--profile", default="demo", metavar="NAME_OR_FILE", help="smoke, demo, bench, paper or a YAML file")
+        add("--only", action="append", metavar="NOTEBOOK", help="for example 04_main_tables, or just 04")
+        add("--data", metavar="DIR", help="the folder in which the profile finds its data sets")
+        add("--out", metavar="DIR", help="the report's folder (default: outputs/PROFILE)")
+
+    add = command("bench", _bench, "time each attack on this machine")
+    add("--source", default="clip-vit-b16", metavar="MODEL")
+    add("--data", default="demo")
+    add("--attacks", metavar="NAME,NAME", help="default: all")
+    add("--limit", type=int, metavar="N", help="images to time (default: one batch)")
+    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE")
+    return parser
+
+
+def _settings(assignments: Sequence[str]) -> dict[str, Any]:
+    import yaml
+
+    settings = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise AetlabError(f"--set takes KEY=VALUE, as in eps=8/255, not '{assignment}'.")
+        try:
+            settings[key.strip().replace("-", "_")] = yaml.safe_load(text) if text.strip() else ""
+        except yaml.YAMLError:
+            raise AetlabError(f"Cannot read the value in --set {assignment}.") from None
+    return settings
+
+
+def _attack(**options: Any) -> None:
+    from aetlab.recipes import configured
+
+    settings = _settings(options.pop("set"))
+    parse_model_name(options["source"])
+    configured(options["attack"], settings)
+    run = aetlab.attack(**options, **settings)
+    cost = "{gradient_passes:g} gradient and {forward_passes:g} forward passes, {seconds:.1f} s"
+    print(f"Wrote {len(run.pairs)} examples to {run.folder}. Per image: {cost.format_map(run.record['per_image'])}.")
+
+
+def _evaluate(**options: Any) -> None:
+    for name in filter(None, options["targets"].split(",")):
+        parse_model_name(name.strip())
+    print(aetlab.evaluate(**options))
+
+
+def _compare(first: str, second: str) -> None:
+    print(aetlab.compare(first, second))
+
+
+def _reproduce(**options: Any) -> None:
+    print(f"The report is in {aetlab.reproduce(**options)}")
+
+
+def _validate(**options: Any) -> None:
+    from aetlab.runs.reproduce import validate
+
+    validate(**options)
+
+
+def _bench(**options: Any) -> None:
+    from aetlab.runs.bench import bench
+
+    print(bench(settings=_settings(options.pop("set")), **options))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    logging.basicConfig(format="%(message)s")
+    try:
+        options.pop("handler")(**options)
+    except AetlabError as error:
+        print(f"aetlab: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\naetlab: stopped. Finished work is stored; the same command resumes.", file=sys.stderr)
+        return 130
+    return 0

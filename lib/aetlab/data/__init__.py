@@ -1,0 +1,1 @@
+"""Photos, annotation readers and the embedded demo set."""

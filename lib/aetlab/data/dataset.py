@@ -1,0 +1,63 @@
+"""A checked set of photos with captions, class labels or both."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from aetlab.data.images import Photo
+from aetlab.errors import AetlabError
+from aetlab.hashing import digest
+
+MOST_WORDS = 30
+_PUNCTUATION = str.maketrans("-/", "  ", ",.'!?\"()*#:;~")
+
+
+def clean_caption(caption: str) -> str:
+    """The benchmark's normal form, in which every caption is attacked and scored."""
+    words = caption.lower().translate(_PUNCTUATION).replace("<person>", "person").split()
+    return " ".join(words[:MOST_WORDS])
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    photo: Photo
+    captions: tuple[str, ...] = ()
+    label: int | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str  # What tables call it.
+    origin: dict[str, str | None]  # The arguments that make `load_data` find it again.
+    examples: tuple[Example, ...]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {len(self)} images>"
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([(each.photo.digest, each.captions, each.label) for each in self.examples])
+
+    @cached_property
+    def captions(self) -> list[str]:
+        return [caption for example in self.examples for caption in example.captions]
+
+    def for_task(self, task: str) -> "Dataset":
+        """The examples that the task can use. Only the embedded set labels some and not others."""
+        retrieval = task == "retrieval"
+        usable = tuple(e for e in self.examples if (e.captions if retrieval else e.label is not None))
+        if not usable:
+            needed = "captions" if retrieval else "class labels"
+            raise AetlabError(f"{self.name} has no {needed}, which a {task} attack needs.")
+        return self if len(usable) == len(self) else replace(self, examples=usable)
+
+    def select(self, limit: int | None, offset: int = 0) -> range:
+        if (limit is not None and limit < 1) or not 0 <= offset < len(self):
+            raise AetlabError(
+                f"{self.name} has {len(self)} images, so limit {limit} and offset {offset} select none. "
+                f"Give a limit of 1 or more and an offset from 0 to {len(self) - 1}."
+            )
+        return range(len(self))[offset:][:limit]

@@ -1,0 +1,118 @@
+"""Photos as people have them, turned into the 8-bit RGB squares that models take."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from aetlab.errors import AetlabError
+from aetlab.hashing import digest, file_digest
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm")
+MOST_PIXELS = 250_000_000
+WIDEST_ASPECT = 16
+
+# Pillow's own limit would turn away the 200-megapixel photos of recent phones.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How a model squares a photo: by a centre crop of `size`, or by squashing the whole."""
+
+    size: int
+    crop: bool = True
+    resample: int = Image.Resampling.BICUBIC.value
+    short_side: int | None = None  # What the short side is scaled to before the crop, if not `size`.
+
+    def keeps(self, size: tuple[int, int]) -> bool:
+        return size == (self.size, self.size) and self.short_side in (None, self.size)
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        if not self.crop:
+            return image.resize((self.size, self.size), self.resample)
+        # A thin strip would be blown up to gigabytes, only to be cropped.
+        longest = WIDEST_ASPECT * min(image.size)
+        image = _centre(image, min(image.width, longest), min(image.height, longest))
+        width, height = ((self.short_side or self.size) * side // min(image.size) for side in image.size)
+        return _centre(image.resize((width, height), self.resample), self.size, self.size)
+
+
+def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
+    if image.size == (width, height):
+        return image
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An image file that is known to decode, or a region or a framed version of one."""
+
+    path: Path
+    digest: str
+    size: tuple[int, int]
+    box: tuple[int, int, int, int] | None = None
+    frames: tuple[Frame, ...] = ()
+
+    @classmethod
+    def checked(cls, path: Path) -> "Photo":
+        try:
+            with Image.open(path, formats=FORMATS) as image:
+                width, height = image.size
+                if width * height > MOST_PIXELS:
+                    raise ValueError(f"{width}×{height} is past the limit of {MOST_PIXELS:,} pixels")
+                if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+                    width, height = height, width
+                image.draft(None, (1, 1))  # A JPEG decodes at an eighth of its size, and still shows damage.
+                image.load()
+            return cls(path, file_digest(path), (width, height))
+        except Image.UnidentifiedImageError:
+            raise AetlabError(f"not an image in a known format ({', '.join(FORMATS)})") from None
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise AetlabError(f"cannot be read as an image: {error}") from None
+
+    def region(self, box: tuple[int, int, int, int]) -> "Photo":
+        return Photo(self.path, digest(self.digest, box), (box[2] - box[0], box[3] - box[1]), box)
+
+    def framed(self, frame: Frame) -> "Photo":
+        if frame.keeps(self.size):
+            return self
+        size = (frame.size, frame.size)
+        return replace(self, digest=digest(self.digest, vars(frame)), size=size, frames=(*self.frames, frame))
+
+    def open(self) -> Image.Image:
+        with Image.open(self.path, formats=FORMATS) as file:
+            image = _as_seen(ImageOps.exif_transpose(file))
+        if self.box:
+            image = image.crop(self.box)
+        for frame in self.frames:
+            image = frame(image)
+        return image
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    """8-bit RGB, as a viewer shows it. A plain `convert` clips 16-bit grey and uncovers hidden pixels."""
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, dtype=np.float32)
+        white = 1 if image.mode == "F" and values.max() <= 1 else 255 if image.mode == "F" else 65535
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def pixels(photos: Sequence[Photo]) -> np.ndarray:
+    """Photos of one size as a uint8 array of shape (n, 3, height, width)."""
+    return np.stack([np.asarray(photo.open()).transpose(2, 0, 1) for photo in photos]).copy()
+
+
+def png_bytes(image: np.ndarray) -> bytes:
+    """A uint8 array of shape (3, height, width) as a PNG. Noise hardly compresses, so don't try hard."""
+    buffer = io.BytesIO()
+    Image.fromarray(image.transpose(1, 2, 0)).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,168 @@
+"""From a name, a file or a folder to a checked data set. Every problem is reported before any work."""
+
+import logging
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+from aetlab import places
+from aetlab.data import hub
+from aetlab.data.dataset import Dataset, Example, clean_caption
+from aetlab.data.embedded import load_embedded
+from aetlab.data.images import Photo
+from aetlab.data.labels import class_index
+from aetlab.data.readers import ANNOTATION_SUFFIXES, image_files, read_annotations, read_sidecars
+from aetlab.data.records import Record
+from aetlab.errors import AetlabError, refuse_any, unknown
+from aetlab.progress import progress
+
+MOST_IMAGES = 500_000
+_USUAL_FILES = ("test.json", "labels.csv", "captions.json", *(files[1] for files in hub.HUB_SETS.values()))
+
+log = logging.getLogger(__name__)
+
+
+def find_data(data: str | Path) -> Path | None:
+    """Where the set is on disk, or None for one that is embedded or comes from the hub."""
+    if data == "demo":
+        return None
+    path = Path(data).expanduser()
+    in_order = (places.data() / path, path) if data in hub.HUB_SETS else (path, places.data() / path)
+    for candidate in in_order:
+        if candidate.exists():
+            return candidate.absolute()
+    if data in hub.HUB_SETS:
+        return None
+    hint = f"Or give an annotation file or a folder: there is none at {path.absolute()} or {in_order[1]}."
+    raise unknown("data set", data, ["demo", *hub.HUB_SETS], hint)
+
+
+def load_data(data: str | Path | Dataset, images: str | Path | None = None) -> Dataset:
+    """Load `demo`, `flickr30k`, `coco`, an annotation file or a folder.
+
+    `images` is the folder of the photos, if they are not beside or below the annotation file.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if data == "demo":
+        return load_embedded()
+    root = Path(images).expanduser().absolute() if images else None
+    path = find_data(data)
+    origin = {"data": str(path or data), "images": str(root) if root else None}
+    if path is None:
+        path, root = hub.download(str(data))
+    path, records = _read_folder(path) if path.is_dir() else (path, read_annotations(path))
+    folder = path if path.is_dir() else path.parent
+    for _, table, archive in hub.HUB_SETS.values():
+        if root is None and path.name == table and (folder / archive).exists():
+            root = hub.unpack(folder / archive)
+    name = str(data) if re.fullmatch(r"[\w+-]+", str(data)) else folder.resolve().name
+    if path.is_file() and name != data:
+        name = f"{name}/{path.name}"
+    return Dataset(name, origin, _examples(path, _test_split(path, records), _Finder(root or folder)))
+
+
+def _read_folder(folder: Path) -> tuple[Path, list[Record]]:
+    files = sorted(p for p in folder.iterdir() if p.suffix.lower() in ANNOTATION_SUFFIXES and p.is_file())
+    usual = [file for file in files if file.name in _USUAL_FILES]
+    images = [] if usual else image_files(folder)
+    if records := read_sidecars(folder, images):
+        return folder, records
+    files = usual or [f for f in files if not re.match(r"readme|licen[cs]e|\.", f.name, re.IGNORECASE)]
+    if len(files) > 1:
+        raise AetlabError(f"{folder} holds several annotation files. Name one: {', '.join(map(str, files))}")
+    if files:
+        return files[0], read_annotations(files[0])
+    names = [image.relative_to(folder) for image in images]
+    if not names or any(len(name.parts) < 2 for name in names):
+        raise AetlabError(
+            f"{folder} holds no data set: no annotation file, no photos with .txt captions beside them, "
+            "and no folder of photos for each class."
+        )
+    return folder, [Record(f"folder {n.parts[0]}", n.as_posix(), label=n.parts[0]) for n in names]
+
+
+def _test_split(path: Path, records: list[Record]) -> list[Record]:
+    splits = {record.split for record in records if not record.problem}
+    if "test" not in splits or len(splits) == 1:
+        return records
+    kept = [record for record in records if record.split in ("test", "")]
+    log.warning("%s: using the test split, %d of its %d entries.", path.name, len(kept), len(records))
+    return kept
+
+
+class _Finder:
+    """Finds a photo by its path or, since most formats give a bare file name, anywhere below the root."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in image_files(self.root):
+            index[path.name.lower()].append(path)
+        return index
+
+    def __call__(self, name: str) -> Path:
+        if (self.root / name).is_file():
+            return self.root / name
+        wanted = Path(name.lower())
+        namesakes = self._by_name.get(wanted.name, [])
+        matches = [path for path in namesakes if Path(str(path).lower()).parts[-len(wanted.parts) :] == wanted.parts]
+        # A root that is the folder of photos itself stands for whatever folder the file names.
+        matches = matches or [path for path in namesakes if path.parent == self.root]
+        if len(matches) > 1:
+            raise AetlabError(f"could be any of {', '.join(map(str, matches))}")
+        if not matches:
+            raise AetlabError(f"not found in or below {self.root} (--images names another folder)")
+        return matches[0]
+
+
+def _examples(path: Path, records: list[Record], find: _Finder) -> tuple[Example, ...]:
+    if not records:
+        raise AetlabError(f"{path} is empty: it lists no images.")
+    if (count := len({record.image for record in records})) > MOST_IMAGES:
+        raise AetlabError(f"{path} lists {count:,} images, past the limit of {MOST_IMAGES:,}.")
+    captioned = any(record.captions is not None for record in records)
+    problems: list[tuple[int, str]] = []
+    by_file: dict[Path, list[int]] = defaultdict(list)
+
+    def note(index: int, problem: object) -> None:
+        record = records[index]
+        problems.append((index, f"{record.where}: {record.image} {problem}".replace(":  ", ": ")))
+
+    for index, record in enumerate(records):
+        if record.problem:
+            note(index, record.problem)
+            continue
+        if captioned and not record.captions:
+            note(index, "has no caption")
+        elif not all(isinstance(text, str) and clean_caption(text) for text in record.captions or ()):
+            note(index, "has a caption that is empty or not text")
+        try:
+            by_file[find(record.image).resolve()].append(index)
+        except (AetlabError, OSError) as error:
+            note(index, error)
+
+    def example(file: Path) -> Example | None:
+        rows = [records[index] for index in by_file[file]]
+        captions = tuple(clean_caption(str(text)) for row in rows for text in row.captions or ())
+        try:
+            labels: set[int | None] = {None} if captioned else {class_index(row.label) for row in rows}
+            if len(labels) > 1:
+                raise AetlabError("has several labels")
+            return Example(rows[0].image, Photo.checked(file), captions, labels.pop())
+        except AetlabError as error:
+            note(by_file[file][0], error)
+            return None
+
+    examples = []
+    with ThreadPoolExecutor(4) as pool, progress("checking photos", len(by_file), "image") as bar:
+        for each in pool.map(example, by_file):
+            examples += [each] if each else []
+            bar.update()
+    refuse_any([problem for _, problem in sorted(problems)], path)
+    return tuple(examples)

@@ -1,0 +1,36 @@
+"""Any timm model."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from PIL import Image
+from torch import Tensor, nn
+
+from aetlab.data.images import Frame
+from aetlab.models.pixels import Normalise
+
+
+class Timm(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        config = timm.data.resolve_model_data_config(network)
+        # No `crop_pct`: zooming in further would crop away part of an adversarial image.
+        self.frame = Frame(config["input_size"][-1], resample=Image.Resampling[config["interpolation"].upper()].value)
+        self.normalise, self.network = Normalise(config["mean"], config["std"]), network
+        self.task = "classification" if network.num_classes else "foreground"
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.normalise(images))
+
+    def class_attention(self, images: Tensor) -> Tensor:
+        """The last block's attention from [CLS] to the patches, (n, heads, patches)."""
+        attention, caught = self.network.blocks[-1].attn, []
+        attention.fused_attn = False  # The fused kernel never forms the weights.
+        with attention.attn_drop.register_forward_hook(lambda _, __, weights: caught.append(weights)):
+            self(images)
+        return caught[0][:, :, 0, self.network.num_prefix_tokens :]
+
+
+def build(folder: Path) -> Timm:
+    return Timm(timm.create_model(f"local-dir:{folder}", pretrained=True))

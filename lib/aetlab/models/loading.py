@@ -1,0 +1,72 @@
+"""From a name, or a user's own module, to a `Model`."""
+
+import copy
+import functools
+import importlib
+from pathlib import Path
+
+from torch import nn
+
+from aetlab.errors import AetlabError
+from aetlab.fingerprint import fingerprint
+from aetlab.hashing import code_digest, digest, file_digest
+from aetlab.hub import first_line
+from aetlab.models.locate import Located, locate
+from aetlab.models.model import Model, default_device
+
+ModelLike = str | nn.Module | Model
+
+# The code that decides what each loader's models compute.
+_CODE = {
+    "clip": ("models/clip*.py",),
+    "hf": ("models/hf.py", "models/fusion.py"),
+    "albef": ("models/albef.py", "models/fusion.py"),
+    "classifier": ("models/classifier.py",),
+    "tiny": ("models/*.py", "data/embedded.py"),
+}
+
+
+def load_model(model: ModelLike, name: str | None = None) -> Model:
+    """A model by name, or your own module under `name`. Weights are read when they are first needed."""
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, nn.Module):
+        return _own(model, name or type(model).__name__)
+    if not isinstance(model, str):
+        raise AetlabError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
+    located = locate(model)
+    contents = [(path.name, _contents(path, path.stat().st_mtime_ns, path.stat().st_size)) for path in located.files]
+    labels = [argument for argument in located.arguments if isinstance(argument, str)]
+    weights = digest(contents, labels)
+    return _named(name or model, located, weights, default_device())
+
+
+@functools.cache
+def _contents(path: Path, *_changes_with: int) -> str:
+    blob = path.resolve()
+    is_hub_blob = blob.parent.name == "blobs" and blob.parents[1].name.startswith("models--")
+    return blob.name if is_hub_blob and len(blob.name) == 64 else file_digest(path)  # The hub's SHA-256.
+
+
+@functools.lru_cache(maxsize=12)
+def _named(name: str, located: Located, weights: str, device: str) -> Model:
+    def build() -> nn.Module:
+        try:
+            return importlib.import_module(f"aetlab.models.{located.loader}").build(*located.arguments)
+        except (AetlabError, MemoryError):
+            raise
+        except Exception as error:  # A damaged or foreign file fails in its own way in each library.
+            raise AetlabError(f"Cannot load model '{name}': {first_line(error)}") from error
+
+    first = located.files[0] if located.files else Path()
+    revision = first.parent.name if first.parent.parent.name == "snapshots" else None
+    identity = digest(weights, code_digest(*_CODE[located.loader], "models/pixels.py"))
+    return Model(name, identity, build, device, {"weights": weights, "revision": revision})
+
+
+def _own(module: nn.Module, name: str) -> Model:
+    if not hasattr(module, "frame"):
+        raise AetlabError(f"{name} needs a `frame`, such as aetlab.Frame(224): the square that it takes.")
+    private = copy.deepcopy(module).eval()  # We freeze and move it; the user's own stays as it is.
+    identity = fingerprint(private)
+    return Model(name, identity, lambda: private, default_device(), {"weights": identity, "revision": None})

@@ -1,0 +1,107 @@
+"""What attacks and tasks see of a model: unit features or logits, with every image pass counted.
+
+A module needs a `frame`, and either `encode_image(images)` and `encode_text(captions)` or a `forward` that
+returns class logits. It may add `image_state` and `text_state` (what the KL attacks act on, if not the
+features), `max_tokens`, and `patches` (to size batches by).
+"""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from aetlab.data.images import Frame
+
+CAPTIONS_PER_PASS = 64
+CAPTIONS_REMEMBERED = 20_000
+# On a CPU, larger passes fall out of the cache and get slower.
+CPU_PATCHES_PER_PASS = 1_000
+GPU_PATCHES_PER_PASS = 32_000
+
+
+def default_device() -> str:
+    if chosen := os.environ.get("AETLAB_DEVICE"):
+        return chosen
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+class Model:
+    def __init__(
+        self, name: str, identity: str, build: Callable[[], nn.Module], device: str, origin: dict[str, Any]
+    ) -> None:
+        self.name, self.identity, self.origin, self.device = name, identity, origin, torch.device(device)
+        self.passes: Counter[str] = Counter()
+        self._build = build
+        self._remembered: dict[tuple[str, str], Tensor] = {}
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
+    @cached_property
+    def module(self) -> Any:
+        return self._build().float().eval().requires_grad_(False).to(self.device)
+
+    @property
+    def frame(self) -> Frame:
+        return self.module.frame
+
+    @property
+    def task(self) -> str:
+        return getattr(self.module, "task", "retrieval" if hasattr(self.module, "encode_text") else "classification")
+
+    @property
+    def max_tokens(self) -> int:
+        return getattr(self.module, "max_tokens", 77)
+
+    @cached_property
+    def images_per_pass(self) -> int:
+        patches = getattr(self.module, "patches", (self.frame.size // 16) ** 2)
+        budget = CPU_PATCHES_PER_PASS if self.device.type == "cpu" else GPU_PATCHES_PER_PASS
+        return max(1, min(budget // max(patches, 1), budget // 25))
+
+    def encode_image(self, images: Tensor) -> Tensor:
+        """Unit features (n, d) of images (n, 3, size, size) in [0, 1]."""
+        return F.normalize(self._image_pass(self.module.encode_image, images), dim=-1)
+
+    def encode_text(self, captions: Sequence[str]) -> Tensor:
+        """Unit features (n, d)."""
+        return F.normalize(self._text_pass("encode_text", captions), dim=-1)
+
+    def image_state(self, images: Tensor) -> Tensor:
+        if hasattr(self.module, "image_state"):
+            return self._image_pass(self.module.image_state, images)
+        return self.encode_image(images)
+
+    def text_state(self, captions: Sequence[str]) -> Tensor:
+        if hasattr(self.module, "text_state"):
+            return self._text_pass("text_state", captions)
+        return self.encode_text(captions)
+
+    def logits(self, images: Tensor) -> Tensor:
+        """A classifier's logits (n, classes)."""
+        return self._image_pass(self.module, images)
+
+    def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        if images.requires_grad and torch.is_grad_enabled():
+            self.passes["gradient"] += len(images)
+            return encode(images).float()
+        self.passes["forward"] += len(images)
+        return torch.cat([encode(part) for part in images.split(self.images_per_pass)]).float()
+
+    @torch.no_grad()
+    def _text_pass(self, method: str, captions: Sequence[str]) -> Tensor:
+        # Word swaps try the same captions before and after the image attack.
+        if len(self._remembered) > CAPTIONS_REMEMBERED:
+            self._remembered.clear()
+        new = sorted({caption for caption in captions if (method, caption) not in self._remembered})
+        size = CAPTIONS_PER_PASS * (1 if self.device.type == "cpu" else 16)
+        for start in range(0, len(new), size):
+            part = new[start : start + size]
+            rows = getattr(self.module, method)(part).float()
+            self._remembered.update({(method, caption): row for caption, row in zip(part, rows, strict=True)})
+        return torch.stack([self._remembered[method, caption] for caption in captions])

@@ -1,0 +1,121 @@
+"""Every attack by name: the stages that it runs, and the settings that it runs them with."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from aetlab.errors import AetlabError, unknown
+from aetlab.settings import Settings, validated
+
+AttackLike = str | Callable[..., Any]
+# Besides settings, a stage may ask for these by name.
+PROVIDED = ("draws", "earlier", "projector", "foreground")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: str | None  # None for a user's own, which suits whatever its source does.
+    stages: tuple[AttackLike, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def but(self, **settings: Any) -> "Recipe":
+        return replace(self, settings={**self.settings, **settings})
+
+
+def _retrieval(*stages: str) -> Recipe:
+    return Recipe("retrieval", tuple(f"aetlab.attacks.retrieval.{stage}" for stage in stages), {"eps": 8 / 255})
+
+
+_WORDS = {"substitutes": "aligned", "masked_lm": "hf:google-bert/bert-base-uncased", "sep_token": True}
+_PGD = {"steps": 10, "step_size": None}
+_SGA = _retrieval("evolution:first_swap", "evolution:evolve", "evolution:last_swap").but(
+    **_WORDS,
+    steps=10,
+    step_size=2 / 255,
+    scales=(0.5, 0.75, 1.25, 1.5),
+    noise=0.05,
+    antialias=True,
+    triangle="none",
+    samples=5,
+    clip_trials=False,
+    projection="none",
+    corpus_share=0.4,
+    text_weights=(0.0, 0.0, 1.0),
+)
+_DRA = _SGA.but(triangle="dra", text_weights=(0.6, 0.2, 0.2))
+
+ATTACKS = {
+    "pgd": _retrieval("baselines:pgd").but(**_PGD),
+    "bert-attack": _retrieval("baselines:bert_attack").but(**_WORDS),
+    "sep-attack": _retrieval("baselines:bert_attack", "baselines:pgd").but(**_WORDS, **_PGD),
+    "co-attack": _retrieval("baselines:bert_attack", "baselines:co_attack").but(**_WORDS, **_PGD, text_term=3.0),
+    "sga": _SGA,
+    "dra": _DRA,
+    "sa-aet": _DRA.but(triangle="A", clip_trials=True, projection="released"),
+}
+
+
+def attack_name(attack: AttackLike) -> str:
+    return attack if isinstance(attack, str) else getattr(attack, "__name__", type(attack).__name__)
+
+
+def import_function(path: AttackLike) -> Callable[..., Any]:
+    if not isinstance(path, str):
+        return path
+    module, _, name = path.rpartition(":")
+    # Unlike `python`, an installed command does not look in the current folder.
+    folder, module = (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
+    if str(folder.absolute()) not in sys.path and not module.startswith("aetlab."):
+        sys.path.append(str(folder.absolute()))
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise AetlabError(f"Cannot import the attack '{path}': {error}.") from None
+
+
+def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """What a stage takes after (model, images, captions)."""
+    return dict(list(inspect.signature(function).parameters.items())[3:])
+
+
+def _own(attack: AttackLike) -> Recipe:
+    function = import_function(attack)
+    if not callable(function) or len(inspect.signature(function).parameters) < 3:
+        raise AetlabError(f"The attack '{attack_name(attack)}' must be a function of (model, images, captions).")
+    settings: dict[str, Any] = {"eps": None, "substitutes": "aligned"}
+    for name, parameter in keywords(function).items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            settings = {"steps": 10, "step_size": 2 / 255, **settings}
+        elif name == "projector":
+            settings = {"projection": "released", "corpus_share": 0.4, **settings}
+        elif name not in PROVIDED:
+            fallback = settings.get(name, _SGA.settings.get(name, parameter.empty))
+            settings[name] = fallback if parameter.default is parameter.empty else parameter.default
+    return Recipe(None, (function,), settings)
+
+
+def recipe(attack: AttackLike) -> Recipe:
+    if not isinstance(attack, str) or ":" in attack:
+        return _own(attack)
+    if attack not in ATTACKS:
+        raise unknown("attack", attack, ATTACKS, "Your own is module:function.")
+    return ATTACKS[attack]
+
+
+def configured(attack: AttackLike, settings: Mapping[str, Any]) -> Recipe:
+    """The attack's recipe with these settings, all checked."""
+    base, name = recipe(attack), attack_name(attack)
+    for key in settings:
+        if key not in base.settings:
+            raise unknown(f"setting of {name}", key, base.settings)
+    given = {key: value for key, value in settings.items() if value is not None}
+    standard = {key: value for key, value in given.items() if key in Settings.model_fields}
+    result = base.but(**{**given, **validated(Settings, standard, name).model_dump(exclude_unset=True)})
+    for key, value in result.settings.items():
+        if value is inspect.Parameter.empty:
+            raise AetlabError(f"{name} needs a value for '{key}': give it a default, or --set {key}=VALUE.")
+    return result

@@ -1,0 +1,1 @@
+"""Intervals, verdicts, tables and figures."""

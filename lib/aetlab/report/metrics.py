@@ -1,0 +1,105 @@
+"""From per-query scores to rates, margin drops and paired differences. Values are in points out of 100.
+
+A metric is `[tr_|ir_]asr[_image_only|_text_only][@k]`, `[tr_|ir_]clean[@k]` or
+`[tr_|ir_]margin_drop[_image_only|_text_only]`, or for classifiers `asr`, `clean` or `loss_rise` (in nats).
+Over several directions or targets, each counts equally, as in the papers' means.
+"""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from aetlab.errors import AetlabError
+from aetlab.report import intervals
+
+RUN_AND_TARGET = ("source", "attack", "target")
+_QUERY = ["target", "direction", "image", "caption"]
+_METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise)(?:_(image_only|text_only))?(?:@(\d+))?")
+_KINDS = ("asr", "asr_image_only", "asr_text_only", "clean")
+RETRIEVAL_RATES = tuple(f"{way}_{kind}@{k}" for kind in _KINDS for way in ("tr", "ir") for k in (1, 5, 10))
+RETRIEVAL_MARGINS = tuple(
+    f"{way}_margin_drop{part}" for part in ("", "_image_only", "_text_only") for way in ("tr", "ir")
+)
+
+
+def standard_metrics(queries: pd.DataFrame) -> tuple[Sequence[str], Sequence[str]]:
+    """The rates and the continuous measures that suit these queries."""
+    return (("asr", "clean"), ("loss_rise",)) if "loss_clean" in queries else (RETRIEVAL_RATES, RETRIEVAL_MARGINS)
+
+
+def is_rate(metric: str) -> bool:
+    return "asr" in metric or "clean" in metric
+
+
+def outcomes(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The queries that count towards a metric, each with its `outcome`."""
+    if not (parts := _METRIC.fullmatch(metric)):
+        raise AetlabError(f"Unknown metric '{metric}'. Examples: tr_asr@1, ir_clean@5, asr@1, margin_drop.")
+    direction, kind, condition, k = parts[1], parts[2], parts[3] or "both", int(parts[4] or 1)
+    rows = queries[queries["direction"] == direction] if direction else queries
+    if kind == "asr":
+        rows = rows[rows["rank_clean"] <= k]
+        outcome = rows[f"rank_{condition}"] > k
+    elif kind == "clean":
+        outcome = rows["rank_clean"] <= k
+    elif kind == "margin_drop":
+        outcome = rows["margin_clean"] - rows[f"margin_{condition}"]
+    else:
+        outcome = rows["loss_both"] - rows["loss_clean"]
+    return rows[[*_QUERY, "seed"]].assign(outcome=outcome.astype(float))
+
+
+def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str, object]:
+    weights = 1 / rows.groupby(["target", "direction"])["outcome"].transform("size")
+    method = (intervals.rate_difference if paired else intervals.rate) if is_rate(metric) else intervals.mean
+    value, low, high, n, images = method(rows["outcome"], rows["image"], weights)
+    scale = 1 if metric == "loss_rise" else 100
+    return {
+        "metric": metric,
+        "value": scale * value,
+        "low": scale * low,
+        "high": scale * high,
+        "n": n,
+        "images": images,
+    }
+
+
+def _groups(queries: pd.DataFrame, by: Sequence[str]) -> list[tuple[dict[str, object], pd.DataFrame]]:
+    if not by:
+        return [({}, queries)]
+    return [(dict(zip(by, key, strict=True)), rows) for key, rows in queries.groupby(list(by), sort=False)]
+
+
+def summarise(queries: pd.DataFrame, metrics: Sequence[str], by: Sequence[str] = RUN_AND_TARGET) -> pd.DataFrame:
+    """One row for each group and metric: value, low, high, n (the denominator) and images."""
+    rows = [
+        {**labels, **_estimate(outcomes(group, metric), metric)}
+        for labels, group in _groups(queries, by)
+        for metric in metrics
+    ]
+    return pd.DataFrame(rows, columns=[*by, "metric", *intervals.Estimate._fields])
+
+
+def differences(
+    first: pd.DataFrame, second: pd.DataFrame, metrics: Sequence[str], by: Sequence[str] = ("target",)
+) -> pd.DataFrame:
+    """First minus second, on the queries that count in both. `by` groups the first."""
+    keys = [*_QUERY, *(["seed"] if max(first["seed"].nunique(), second["seed"].nunique()) > 1 else [])]
+    rows = []
+    for labels, group in _groups(first, by):
+        for metric in metrics:
+            both = outcomes(group, metric).merge(outcomes(second, metric), on=keys, suffixes=("", "_other"))
+            means = {
+                "first": _estimate(both, metric)["value"],
+                "second": _estimate(both.assign(outcome=both["outcome_other"]), metric)["value"],
+            }
+            gaps = both.assign(outcome=both["outcome"] - both["outcome_other"])
+            rows.append({**labels, **_estimate(gaps, metric, paired=True), **means})
+    return pd.DataFrame(rows, columns=[*by, "metric", *intervals.Estimate._fields, "first", "second"])
+
+
+def transferred(queries: pd.DataFrame) -> pd.DataFrame:
+    """The black-box queries: those whose target is none of the attack's sources."""
+    pairs = zip(queries["source"], queries["target"], strict=True)
+    return queries.loc[[target not in source.split(",") for source, target in pairs]]

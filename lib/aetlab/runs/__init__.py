@@ -1,0 +1,1 @@
+"""Jobs, the result store, and what executes them."""

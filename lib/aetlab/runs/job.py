@@ -1,0 +1,111 @@
+"""An attack on a set of images, checked and ready to run, and the store's key for each part of it."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from aetlab.attacks.retrieval.projection import semantic_projector
+from aetlab.data.dataset import Dataset, Example
+from aetlab.errors import AetlabError
+from aetlab.fingerprint import fingerprint
+from aetlab.hashing import code_digest, digest
+from aetlab.models.loading import load_model
+from aetlab.models.model import Model
+from aetlab.recipes import PROVIDED, AttackLike, attack_name, configured, import_function, keywords
+from aetlab.runs.features import corpus, facts, text_features
+from aetlab.runs.store import Store
+
+DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
+_HARNESS = ("attacks/*.py", "runs/budget.py", "data/images.py", "models/model.py")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    function: Callable[..., Any]
+    takes: tuple[str, ...]  # Its keyword arguments. Nothing else can reach it, so nothing else is in its key.
+    identity: str
+
+
+class Job:
+    def __init__(
+        self, dataset: Dataset, source: Model, attack: AttackLike, settings: Mapping[str, Any], seed: int, store: Store
+    ) -> None:
+        recipe = configured(attack, settings)
+        self.source, self.attack, self.seed, self.store = source, attack_name(attack), seed, store
+        self.frame, self.task, _ = facts(source, store)
+        if recipe.task not in (None, self.task):
+            raise AetlabError(f"{self.attack} is a {recipe.task} attack, and {source.name} is a {self.task} model.")
+        self.dataset = dataset.for_task(self.task)
+        self.settings = dict(recipe.settings)
+        if self.settings["eps"] is None:
+            self.settings["eps"] = DEFAULT_EPS[self.task]
+        self.stages = [self._stage(stage, built_in=recipe.task is not None) for stage in recipe.stages]
+
+    def _stage(self, path: AttackLike, built_in: bool) -> Stage:
+        function = import_function(path)
+        parameters = keywords(function)
+        takes = [name for name in parameters if name in self.settings or name in PROVIDED]
+        if any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values()):
+            takes = list(dict.fromkeys([*takes, *self.settings, "draws"]))
+        # A user's function may ignore the budget, which then shapes its result, or use global randomness.
+        code = (path, code_digest(f"attacks/{self.task}/*.py")) if built_in else fingerprint((function, self.settings))
+        seed = self.seed if "draws" in takes or not built_in else None
+        values = {
+            name: self._identity_of(name)
+            for name in takes
+            if built_in or name not in self.settings or name == "masked_lm"
+        }
+        machine = (self.source.identity, self.source.device.type)
+        return Stage(function, tuple(takes), digest(code, code_digest(*_HARNESS), machine, seed, values))
+
+    def _identity_of(self, name: str) -> object:
+        if name == "masked_lm":
+            return self.argument(name).identity
+        if name == "projector" and self.settings["projection"] != "none":
+            return self.settings["projection"], digest(corpus(self.dataset, self.settings["corpus_share"]))
+        return self.settings.get(name)
+
+    def argument(self, name: str) -> Any:
+        """A stage's keyword argument, of those that are the same for every image."""
+        if name == "masked_lm":
+            return self._masked_lm
+        return self._projector if name == "projector" else self.settings[name]
+
+    def keys(self, example: Example) -> list[str]:
+        keys: list[str] = []
+        for stage in self.stages:
+            truth = example.captions if self.task == "retrieval" else example.label
+            keys.append(digest(stage.identity, example.photo.digest, truth, keys * ("earlier" in stage.takes)))
+        return keys
+
+    @functools.cached_property
+    def _masked_lm(self) -> Model:
+        return load_model(self.settings["masked_lm"])
+
+    @functools.cached_property
+    def _projector(self) -> Tensor | None:
+        projection = self.settings["projection"]
+        if projection == "none":
+            return None
+        features = text_features(self.source, corpus(self.dataset, self.settings["corpus_share"]), self.store)
+        projector = semantic_projector(torch.from_numpy(features), projection)
+        rank, size = round(float(projector.trace())), len(projector)
+        if rank == 0:
+            raise AetlabError(
+                f"{self.dataset.name} has too few different captions for a projection. Use --set projection=none."
+            )
+        if rank < size - 1:
+            log.warning(
+                "A corpus of %d captions spans only %d of %s's %d dimensions, and the attack works within those. "
+                "projection=mean acts as a large corpus would.",
+                len(features), rank, self.source.name, size,
+            )  # fmt: skip
+        return projector.to(self.source.device)

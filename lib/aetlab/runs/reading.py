@@ -1,0 +1,122 @@
+"""Reads saved pairs back, ours or another program's, and checks their budget before they are scored."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from aetlab.data.dataset import Dataset, Example, clean_caption
+from aetlab.data.images import Frame, Photo, pixels
+from aetlab.data.loading import load_data
+from aetlab.errors import AetlabError, refuse_any
+from aetlab.progress import progress
+from aetlab.runs import budget
+from aetlab.runs.folder import read_json, read_record
+from aetlab.runs.job import DEFAULT_EPS
+from aetlab.runs.run import Pair, Run
+from aetlab.settings import Settings, validated
+
+
+def read_run(
+    folder: Path, data: str | Path | Dataset | None = None, images: str | Path | None = None, **limits: Any
+) -> Run:
+    """`limits` are `eps` and `substitutes`, for pairs whose folder does not record them."""
+    path, record = folder / "pairs.json", read_record(folder)
+    if not path.is_file():
+        raise AetlabError(f"{folder} has no pairs.json. Make one with `aetlab attack ... --out {folder}`.")
+    if record is None and data is None:
+        raise AetlabError(f"{folder} does not say which data it came from. Name it with --data.")
+    entries = read_json(path)
+    if not entries or not isinstance(entries, list) or not all(_is_entry(entry) for entry in entries):
+        raise AetlabError(f'{path} must be a list of {{"image": "images/….png", "caption": [...]}}.')
+    given = validated(Settings, limits, "evaluate").model_dump(exclude_none=True)
+    dataset = load_data(**record["data"]["origin"]) if record and data is None else load_data(data or "", images)
+    task = (
+        record["task"]
+        if record
+        else "retrieval"
+        if dataset.captions and "label" not in entries[0]
+        else "classification"
+    )
+    dataset = dataset.for_task(task)
+    if record and data is None and dataset.digest != record["data"]["digest"]:
+        raise AetlabError(
+            f"{dataset.origin['data']} has changed since the attack. To use it anyway, name it with --data."
+        )
+    record = record or {"source": "external", "attack": folder.resolve().name, "seed": 0, "task": task}
+    allowed = {"eps": DEFAULT_EPS[task], "substitutes": "aligned", **record.get("settings", {}), **given}
+    frames = [Frame(**record["frame"])] if "frame" in record else None
+    pairs, problems = {}, []
+    with progress("checking the budget", len(entries), "image") as bar:
+        for number, (entry, index) in enumerate(zip(entries, _indices(entries, dataset), strict=True), 1):
+            try:
+                if index is None or index in pairs:
+                    raise AetlabError(f"matches no image of {dataset.name}, or one that is already taken")
+                example, photo = dataset.examples[index], Photo.checked(folder / entry["image"])
+                fitting = _fitting_frames(photo, example, frames, allowed["eps"])
+                captions = _captions(entry, example, allowed["substitutes"]) if task == "retrieval" else ()
+                frames, pairs[index] = fitting, Pair(index, photo, captions)
+            except AetlabError as error:
+                problems.append(f"entry {number}: {entry['image']} {error}")
+            bar.update()
+    refuse_any(problems, path)
+    return Run(dataset, frames[0] if frames else None, [pairs[index] for index in sorted(pairs)], record, folder)
+
+
+def _is_entry(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("image"), str)
+
+
+def _indices(entries: list[dict[str, Any]], dataset: Dataset) -> list[int | None]:
+    """Each entry's place in the gallery: by its `original`, by its file's stem, or failing those in order."""
+    by_name = {example.name: index for index, example in enumerate(dataset.examples)}
+    by_stem = defaultdict(list)
+    for index, example in enumerate(dataset.examples):
+        by_stem[Path(example.name).stem].append(index)
+    if all("original" in entry for entry in entries):
+        names = [str(entry["original"]) for entry in entries]
+        return [by_name.get(name, next(iter(by_stem[Path(name).stem]), None)) for name in names]
+    namesakes = [by_stem[Path(entry["image"]).stem] for entry in entries]
+    if all(len(found) == 1 for found in namesakes):
+        return [found[0] for found in namesakes]
+    return [index if index < len(dataset) else None for index in range(len(entries))]
+
+
+def _possible_frames(photo: Photo) -> Iterator[Frame | None]:
+    yield None
+    for resample in (Image.Resampling.BICUBIC, Image.Resampling.BILINEAR):
+        yield from (Frame(photo.size[0], crop, resample.value) for crop in (True, False))
+
+
+def _fitting_frames(photo: Photo, example: Example, frames: list[Any] | None, eps: float) -> list[Any]:
+    """The ways of squaring the clean photo under which this one is within budget."""
+    image, distances = pixels([photo]), {}
+    for frame in frames or _possible_frames(photo):
+        clean = example.photo.framed(frame) if frame else example.photo
+        if clean.size == photo.size:
+            distances[frame] = budget.distance(image, pixels([clean]))
+    if not distances:
+        raise AetlabError(f"is {photo.size[0]}×{photo.size[1]}, unlike its clean image or the other pairs")
+    if (nearest := min(distances.values())) > budget.grey_levels(eps):
+        raise AetlabError(f"is {nearest}/255 from {example.name}, over the budget of {eps * 255:g}/255 (--eps)")
+    return [
+        frame for frame in sorted(distances, key=distances.__getitem__) if distances[frame] <= budget.grey_levels(eps)
+    ]
+
+
+def _captions(entry: dict[str, Any], example: Example, substitutes: str) -> tuple[str, ...]:
+    given = entry.get("caption")
+    given = [given] if isinstance(given, str) else given
+    if not isinstance(given, list) or len(given) != len(example.captions):
+        raise AetlabError(f"needs {len(example.captions)} captions, as {example.name} has")
+    captions = []
+    for old, new in zip(example.captions, map(str, given), strict=True):
+        # Other programs may keep capitals and punctuation. A substitute of our own may be punctuation.
+        forms = (new, clean_caption(new)) if "clean_caption" in entry else (clean_caption(new), new)
+        if not (fitting := [form for form in forms if budget.caption_fits(old, form, substitutes)]):
+            hint = " (--substitutes released allows several in one's place)" * budget.caption_fits(old, new, "released")
+            raise AetlabError(f"is over the budget of one replaced word{hint}: '{old}' became '{new}'")
+        captions.append(fitting[0])
+    return tuple(captions)

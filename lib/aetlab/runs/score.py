@@ -1,0 +1,42 @@
+"""Scores a run on its targets."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from aetlab.errors import AetlabError, unknown
+from aetlab.models.model import Model
+from aetlab.runs.features import facts
+from aetlab.runs.run import Run
+from aetlab.runs.score_retrieval import score_retrieval
+from aetlab.runs.store import Store
+
+BASELINES = ("framed", "original")
+
+
+def check_targets(task: str, targets: Sequence[Model], store: Store) -> None:
+    names = [target.name for target in targets]
+    if not names or len(set(names)) < len(names):
+        raise AetlabError(f"Give one or more targets with different names, not {names}. See aetlab.load_model.")
+    for target in targets:
+        if facts(target, store).task != task == "retrieval":
+            raise AetlabError(f"{target.name} is a classifier, and cannot score a retrieval attack.")
+
+
+def score(run: Run, targets: Sequence[Model], baseline: str, shortlist: int | None, store: Store) -> pd.DataFrame:
+    """One row for each target and query.
+
+    With the `framed` baseline, "clean" is the image that the attack started from, so that the attack is all
+    that differs. With `original`, as in the paper, it is the whole photo, and the source's crop counts too.
+    """
+    if baseline not in BASELINES:
+        raise unknown("baseline", baseline, BASELINES)
+    check_targets(run.record["task"], targets, store)
+    examples = run.dataset.examples
+    clean = [run.clean_photo(pair) if baseline == "framed" else examples[pair.index].photo for pair in run.pairs]
+    tables = []
+    for target in targets:
+        queries = score_retrieval(run, target, clean, shortlist, store)
+        labels = {key: run.record[key] for key in ("source", "attack", "seed")} | {"target": target.name}
+        tables.append(queries.assign(**labels)[[*labels, *queries.columns]])
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,117 @@
+"""Scores a run's saved pairs on a retrieval target, within the gallery that they came from."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from aetlab.data.images import Photo
+from aetlab.hashing import code_digest, digest
+from aetlab.models.model import Model
+from aetlab.progress import progress
+from aetlab.runs.features import as_input, chunks, facts, image_outputs, loaded_ahead, text_features
+from aetlab.runs.run import Run
+from aetlab.runs.store import Entry, Store
+from aetlab.tasks.retrieval import Gallery, Version, rank_queries
+
+Item = TypeVar("Item", bound=Hashable)
+Condition = tuple[Sequence[Photo], Sequence[str]]  # What stands in for the attacked images and their captions.
+
+
+def score_retrieval(
+    run: Run, target: Model, clean: Sequence[Photo], shortlist: int | None, store: Store
+) -> pd.DataFrame:
+    """One row for each query, with its rank, similarity and margin under each condition."""
+    examples, indices = run.dataset.examples, [pair.index for pair in run.pairs]
+    photos, captions = [pair.photo for pair in run.pairs], [c for pair in run.pairs for c in pair.captions]
+    originals = [caption for index in indices for caption in examples[index].captions]
+    conditions: dict[str, Condition] = {
+        "clean": (clean, originals),
+        "both": (photos, captions),
+        "image_only": (photos, originals),
+        "text_only": (clean, captions),
+    }
+    frame, _, reranks = facts(target, store)
+    shortlist = (shortlist or (256 if len(examples) >= 5000 else 128)) if reranks else 0
+    code = code_digest("tasks/retrieval.py", "runs/score_retrieval.py", "data/images.py")
+    keys = {
+        name: digest(
+            code,
+            target.identity,
+            shortlist,
+            run.dataset.digest,
+            indices,
+            texts,
+            [p.framed(frame).digest for p in images],
+        )
+        for name, (images, texts) in conditions.items()
+    }
+    scores = {key: entry for key in set(keys.values()) if (entry := store.get("scores", key))}
+    if missing := {key: conditions[name] for name, key in keys.items() if key not in scores}:
+        for key, entry in _rank(run, target, missing, shortlist, store).items():
+            store.put("scores", key, entry)
+            scores[key] = entry
+    queries = [("tr", index, -1) for index in indices]
+    queries += [("ir", index, place) for index in indices for place in range(len(examples[index].captions))]
+    columns = {f"{what}_{name}": values for name, key in keys.items() for what, values in scores[key].items()}
+    return pd.DataFrame(queries, columns=["direction", "image", "caption"]).assign(**columns)
+
+
+def _numbered(items: Iterable[Item], numbers: dict[Item, int]) -> Tensor:
+    return torch.tensor([numbers.setdefault(item, len(numbers)) for item in items])
+
+
+def _rank(run: Run, target: Model, conditions: dict[str, Condition], shortlist: int, store: Store) -> dict[str, Entry]:
+    examples, indices = run.dataset.examples, [pair.index for pair in run.pairs]
+    owner = torch.tensor([index for index, example in enumerate(examples) for _ in example.captions])
+    swapped, frame = torch.isin(owner, torch.tensor(indices)), facts(target, store).frame
+    photo_rows: dict[Photo, int] = {}
+    text_rows: dict[str, int] = {}
+    text_kind = _numbered(run.dataset.captions, text_rows)
+    clean_count, versions = len(text_rows), {}
+    for key, (photos, captions) in conditions.items():
+        stand_ins = dict(zip(indices, photos, strict=True))
+        shown = (stand_ins.get(index, example.photo).framed(frame) for index, example in enumerate(examples))
+        rows = text_kind.masked_scatter(swapped, _numbered(captions, text_rows))
+        versions[key] = Version(_numbered(shown, photo_rows), rows)
+    photos, texts = list(photo_rows), list(text_rows)
+    # The clean captions go apart, so that every run on this gallery finds them in the store.
+    features = [text_features(target, part, store) for part in (texts[:clean_count], texts[clean_count:]) if part]
+    gallery = Gallery(
+        torch.from_numpy(image_outputs(target, photos, store)),
+        torch.from_numpy(np.concatenate(features)),
+        owner,
+        _numbered((example.photo.digest for example in examples), {}),
+        text_kind,
+    )
+
+    def match(image_of: np.ndarray, text_of: np.ndarray) -> np.ndarray:
+        return match_pairs(target, photos, texts, image_of, text_of)
+
+    return rank_queries(gallery, versions, indices, match if shortlist else None, shortlist)
+
+
+@torch.no_grad()
+def match_pairs(
+    model: Model, photos: Sequence[Photo], texts: Sequence[str], image_of: np.ndarray, text_of: np.ndarray
+) -> np.ndarray:
+    """Matching logits of pairs that are sorted by image.
+
+    Image tokens are made as they are needed and not kept: COCO's would take 9 GB, and making them again costs
+    little beside the hundreds of captions that each image meets.
+    """
+    module: Any = model.module
+    tokens: dict[int, Tensor] = {}
+    for part in chunks(np.unique(text_of).tolist(), 128):
+        tokens.update(zip(part, module.text_tokens([texts[row] for row in part]), strict=True))
+    images, starts = np.unique(image_of, return_index=True)
+    partners, logits = iter(np.split(text_of, starts[1:])), []
+    with progress(f"{model.name}: reranking", len(image_of), "pair") as bar:
+        for batch in loaded_ahead(chunks([photos[row] for row in images], model.images_per_pass)):
+            for image in module.image_tokens(as_input(batch, model)):
+                logits.append(module.match(image, [tokens[row] for row in next(partners).tolist()]).cpu().numpy())
+                bar.update(len(logits[-1]))
+    return np.concatenate(logits)

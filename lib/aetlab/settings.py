@@ -1,0 +1,102 @@
+"""What an attack's settings may be. Light enough to check arguments with."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from aetlab.errors import AetlabError, unknown
+from aetlab.models.names import parse_model_name
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(Fraction(str(value).replace(" ", "")))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("write a number with a decimal point, or a fraction such as 8/255") from None
+
+
+def _pixel_scale(value: float) -> float:
+    if value >= 1:
+        raise ValueError(f"pixels run from 0 to 1, so write {value:g}/255 for {value:g} grey levels")
+    return value
+
+
+def _visible(eps: float) -> float:
+    if 0 < eps * 255 < 0.99:
+        raise ValueError("saved images have 8 bits, so anything below 1/255 is lost")
+    # 0.0313 means 8/255, and must not round down to 7/255.
+    return round(eps * 255) / 255 if abs(eps * 255 - round(eps * 255)) < 0.025 else eps
+
+
+def _sum_to_one(weights: tuple[float, ...]) -> tuple[float, ...]:
+    if abs(sum(weights) - 1) > 1e-6:
+        raise ValueError("the weights (clean, previous, final) must sum to 1")
+    return weights
+
+
+def _model_name(name: str) -> str:
+    try:
+        parse_model_name(name)
+    except AetlabError as error:
+        raise ValueError(error) from None
+    return name
+
+
+def listed(value: Any) -> Any:
+    """`a,b` on a command line, or one bare value, as a list."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.strip("[]()").split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Listed = BeforeValidator(listed)
+Number = Annotated[float, BeforeValidator(_number), Field(ge=0)]
+Share = Annotated[Number, Field(gt=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+Eps = Annotated[Number, AfterValidator(_pixel_scale), AfterValidator(_visible)]
+StepSize = Annotated[Number, Field(gt=0), AfterValidator(_pixel_scale)]
+TextWeights = Annotated[tuple[Number, Number, Number], Listed, AfterValidator(_sum_to_one)]
+Triangle = Literal["none", "A", "B", "C", "D", "E", "F", "whole", "dra"]
+ModelName = Annotated[str, AfterValidator(_model_name)]
+
+
+class Settings(BaseModel):
+    """Each is described in docs/parameters.md. None leaves a setting at the attack's own default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    eps: Eps | None = None
+    steps: Annotated[Count, Field(le=10_000)] | None = None
+    step_size: StepSize | None = None
+    samples: Annotated[Count, Field(le=100)] | None = None
+    triangle: Triangle | None = None
+    clip_trials: bool | None = None
+    scales: Annotated[tuple[Annotated[Number, Field(ge=0.1, le=4)], ...], Listed] | None = None
+    noise: Annotated[Number, AfterValidator(_pixel_scale)] | None = None
+    antialias: bool | None = None
+    projection: Literal["none", "released", "mean", "paper"] | None = None
+    corpus_share: Share | None = None
+    text_weights: TextWeights | None = None
+    substitutes: Literal["aligned", "released"] | None = None
+    masked_lm: ModelName | None = None
+    sep_token: bool | None = None
+    text_term: Number | None = None
+
+
+def validated(schema: type[Checked], values: Mapping[str, Any], where: str) -> Checked:
+    """Check values against a schema, with every problem and its fix in one message."""
+    try:
+        return schema.model_validate(dict(values))
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = problem["loc"][0] if problem["loc"] else ""
+            if problem["type"] in ("extra_forbidden", "invalid_key"):
+                lines.append(str(unknown("parameter", key, schema.model_fields)))
+            else:
+                lines.append(f"{key} = {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}")
+        raise AetlabError(f"{where}: " + "\n  ".join(lines)) from None
