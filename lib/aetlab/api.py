@@ -100,7 +100,7 @@ def evaluate(
         raise AetlabError(f"A shortlist of {shortlist} is too short to give ranks up to 10.")
     if not isinstance(run, Run):
         run = read_run(Path(run).expanduser(), data, images, eps=eps, substitutes=substitutes)
-    names = listed(targets) if isinstance(targets, str | list | tuple) else [targets]
+    names: Sequence[Any] = listed(targets) if isinstance(targets, str | list | tuple) else [targets]
     models = [model_for(target, run.dataset) for target in names]
     queries = score(run, models, baseline, shortlist, Store())
     record = {

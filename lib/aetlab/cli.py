@@ -65,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--only", action="append", metavar="NOTEBOOK", help="for example 04_main_tables, or just 04")
         add("--data", metavar="DIR", help="the folder in which the profile finds its data sets")
         add("--out", metavar="DIR", help="the report's folder (default: outputs/PROFILE)")
+        if name == "reproduce":
+            add("--plan", dest="plan_only", action="store_true", help="print the jobs, downloads and time, and stop")
 
     add = command("bench", _bench, "time each attack on this machine")
     add("--source", default="clip-vit-b16", metavar="MODEL")
@@ -112,7 +114,9 @@ def _compare(first: str, second: str) -> None:
 
 
 def _reproduce(**options: Any) -> None:
-    print(f"The report is in {aetlab.reproduce(**options)}")
+    folder = aetlab.reproduce(**options)
+    if not options["plan_only"]:
+        print(f"The report is in {folder}")
 
 
 def _validate(**options: Any) -> None:

@@ -12,7 +12,7 @@ def first_line(error: BaseException) -> str:
 
 
 def _destination(repo: str, file: str, kind: str) -> Path:
-    return places.cache() / "downloads" / kind / repo / file
+    return places.downloads() / kind / repo / file
 
 
 def downloaded(repo: str, file: str, kind: str = "model") -> Path | None:
@@ -40,8 +40,7 @@ def hub_file(repo: str, file: str, kind: str = "model") -> Path:
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with partial.open("ab") as out:
-                    sizes = {"resume_size": out.tell(), "expected_size": remote.size}
-                    http_get(url, out, headers=build_hf_headers(), displayed_filename=file, **sizes)
+                    http_get(url, out, resume_size=out.tell(), expected_size=remote.size, headers=build_hf_headers())
                 partial.replace(path)
     except Exception as error:  # Its HTTP, offline and validation errors share no base class.
         raise AetlabError(first_line(error)) from None

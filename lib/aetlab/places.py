@@ -16,6 +16,13 @@ def cache() -> Path:
     return _from_environment("AETLAB_CACHE", user_cache_path("aetlab"))
 
 
+def downloads() -> Path:
+    """Beside the hub's own cache, so that clearing or moving the store costs no download."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE, "aetlab")
+
+
 def checkpoints() -> Path:
     return _from_environment("AETLAB_CHECKPOINTS", Path("checkpoints"))
 

@@ -119,3 +119,13 @@ def configured(attack: AttackLike, settings: Mapping[str, Any]) -> Recipe:
         if value is inspect.Parameter.empty:
             raise AetlabError(f"{name} needs a value for '{key}': give it a default, or --set {key}=VALUE.")
     return result
+
+
+def nominal_passes(attack: AttackLike, settings: Mapping[str, Any]) -> tuple[int, int]:
+    """Gradient and forward passes per image, for planning. What a run really takes is counted as it goes."""
+    steps = settings.get("steps", 0)
+    if "triangle" not in settings:
+        return steps, int(recipe(attack).task == "retrieval" and steps > 0)
+    views = 1 + len(settings["scales"])
+    trials = settings["samples"] * (steps - 1) * (settings["triangle"] != "none" and settings["samples"] > 1)
+    return steps * views + trials - (steps - 1) * bool(trials), trials + 3

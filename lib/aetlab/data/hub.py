@@ -45,7 +45,7 @@ def download(name: str) -> tuple[Path, Path]:
 def unpack(archive: Path) -> Path:
     """Unpack the photos into the cache, once. Their folders are dropped, so no name can lead outside."""
     stat = archive.stat()
-    folder = places.cache() / "photos" / digest(str(archive.resolve()), stat.st_size, stat.st_mtime_ns)[:16]
+    folder = places.downloads() / "photos" / digest(str(archive.resolve()), stat.st_size, stat.st_mtime_ns)[:16]
     try:
         with zipfile.ZipFile(archive) as photos:
             for member in photos.infolist():

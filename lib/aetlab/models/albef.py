@@ -34,10 +34,9 @@ class Albef(Reranker):
         text = BertConfig(vocab_size=len(tokenizer), **shape)
         fusion = BertConfig(is_decoder=True, add_cross_attention=True, **shape)
         self.text_depth = depth // 2
-        self.text_encoder: Any = nn.ModuleDict({"embeddings": BertEmbeddings(text), "encoder": nn.Module()})
-        self.text_encoder.encoder.layer = nn.ModuleList(
-            BertLayer(text if index < self.text_depth else fusion, index) for index in range(depth)
-        )
+        layers = nn.ModuleList(BertLayer(text if index < self.text_depth else fusion, index) for index in range(depth))
+        encoder = nn.ModuleDict({"layer": layers})
+        self.text_encoder: Any = nn.ModuleDict({"embeddings": BertEmbeddings(text), "encoder": encoder})
         self.vision_proj, self.text_proj = nn.Linear(width, width // 3), nn.Linear(width, width // 3)
         self.itm_head = nn.Linear(width, 2)
 

@@ -106,7 +106,7 @@ def encode_text(network: Any, tokens: Tensor) -> Tensor:
     for block in network.transformer.resblocks:
         attention = block.attn
         packed = F.linear(block.ln_1(states), attention.in_proj_weight, attention.in_proj_bias)
-        heads = F.embedding(grid, packed).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+        query, key, value = F.embedding(grid, packed).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
         states = _finish_block(block, states, attention.out_proj(attended.flatten(0, 1)[slots]))
     return (network.ln_final(_enough_rows(states[grid[:, -1]])) @ network.text_projection)[: len(paths)]

@@ -86,6 +86,9 @@ class Model:
         """A classifier's logits (n, classes)."""
         return self._image_pass(self.module, images)
 
+    def forget_captions(self) -> None:
+        self._remembered.clear()
+
     def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         if images.requires_grad and torch.is_grad_enabled():
             self.passes["gradient"] += len(images)
@@ -97,7 +100,7 @@ class Model:
     def _text_pass(self, method: str, captions: Sequence[str]) -> Tensor:
         # Word swaps try the same captions before and after the image attack.
         if len(self._remembered) > CAPTIONS_REMEMBERED:
-            self._remembered.clear()
+            self.forget_captions()
         new = sorted({caption for caption in captions if (method, caption) not in self._remembered})
         size = CAPTIONS_PER_PASS * (1 if self.device.type == "cpu" else 16)
         for start in range(0, len(new), size):

@@ -2,7 +2,9 @@
 
 A metric is `[tr_|ir_]asr[_image_only|_text_only][@k]`, `[tr_|ir_]clean[@k]` or
 `[tr_|ir_]margin_drop[_image_only|_text_only]`, or for classifiers `asr`, `clean` or `loss_rise` (in nats).
-Over several directions or targets, each counts equally, as in the papers' means.
+
+`alpha` is the mean of a column of that name.
+Over several directions, sources or targets, each counts equally, as in the papers' means.
 """
 
 import re
@@ -15,7 +17,7 @@ from aetlab.report import intervals
 
 RUN_AND_TARGET = ("source", "attack", "target")
 _QUERY = ["target", "direction", "image", "caption"]
-_METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise)(?:_(image_only|text_only))?(?:@(\d+))?")
+_METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise|alpha)(?:_(image_only|text_only))?(?:@(\d+))?")
 _KINDS = ("asr", "asr_image_only", "asr_text_only", "clean")
 RETRIEVAL_RATES = tuple(f"{way}_{kind}@{k}" for kind in _KINDS for way in ("tr", "ir") for k in (1, 5, 10))
 RETRIEVAL_MARGINS = tuple(
@@ -45,13 +47,16 @@ def outcomes(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
         outcome = rows["rank_clean"] <= k
     elif kind == "margin_drop":
         outcome = rows["margin_clean"] - rows[f"margin_{condition}"]
+    elif kind == "alpha":
+        rows = rows[rows["alpha"].notna()]
+        outcome = rows["alpha"]
     else:
         outcome = rows["loss_both"] - rows["loss_clean"]
-    return rows[[*_QUERY, "seed"]].assign(outcome=outcome.astype(float))
+    return rows[[*_QUERY, "source", "seed"]].assign(outcome=outcome.astype(float))
 
 
 def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str, object]:
-    weights = 1 / rows.groupby(["target", "direction"])["outcome"].transform("size")
+    weights = 1 / rows.groupby(["source", "target", "direction"])["outcome"].transform("size")
     method = (intervals.rate_difference if paired else intervals.rate) if is_rate(metric) else intervals.mean
     value, low, high, n, images = method(rows["outcome"], rows["image"], weights)
     scale = 1 if metric == "loss_rise" else 100
@@ -85,7 +90,8 @@ def differences(
     first: pd.DataFrame, second: pd.DataFrame, metrics: Sequence[str], by: Sequence[str] = ("target",)
 ) -> pd.DataFrame:
     """First minus second, on the queries that count in both. `by` groups the first."""
-    keys = [*_QUERY, *(["seed"] if max(first["seed"].nunique(), second["seed"].nunique()) > 1 else [])]
+    # Two single runs pair up whatever their sources and seeds. Sweeps over several pair like with like.
+    keys = [*_QUERY, *(key for key in ("source", "seed") if max(first[key].nunique(), second[key].nunique()) > 1)]
     rows = []
     for labels, group in _groups(first, by):
         for metric in metrics:

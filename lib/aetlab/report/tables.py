@@ -31,7 +31,8 @@ def cell(row: Any, signed: bool = False) -> str:
         return "no queries (n=0)"
     digits = 1 if "asr" in row.metric or "clean" in row.metric else 2
     value, low, high = (f"{x:{'+' * signed}z.{digits}f}" for x in (row.value, row.low, row.high))
-    return f"{value}{'' if pd.isna(row.low) else f' [{low}, {high}]'} n={row.n}"
+    theirs = "" if pd.isna(getattr(row, "published", None)) else f" (published: {row.published:.2f})"
+    return f"{value}{'' if pd.isna(row.low) else f' [{low}, {high}]'} n={row.n}{theirs}"
 
 
 def grid(estimates: pd.DataFrame, rows: Sequence[str], columns: Sequence[str] = ("metric",)) -> pd.DataFrame:
@@ -73,7 +74,7 @@ class Table:
         body = self.shown.to_html(border=0, na_rep="")
         # The interval and n go under their value, in small type, so that wide tables fit the page.
         body = re.sub(
-            r"(?<=\d) (\[[-+\d., ]+\] n=\d+)(?=</td>)", r'<br><small style="white-space:nowrap">\1</small>', body
+            r"(?<=\d) (\[[-+\d., ]+\] n=\d+) ?", r'<small style="display:block;white-space:nowrap">\1</small>', body
         )
         return inert(f"<p>{html.escape(self.caption)}</p>{body}")
 

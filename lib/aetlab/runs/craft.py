@@ -14,6 +14,7 @@ from aetlab.data.dataset import Example
 from aetlab.data.images import Photo, png_bytes
 from aetlab.errors import AetlabError, refuse_any
 from aetlab.hashing import digest
+from aetlab.models.model import Model
 from aetlab.progress import progress
 from aetlab.runs import budget
 from aetlab.runs.features import as_input, chunks, loaded_ahead
@@ -40,11 +41,15 @@ def craft(job: Job, indices: Sequence[int], batch_size: int | None = None) -> li
     return [pair for pair in pairs.values() if pair]
 
 
+def batch_size_for(model: Model) -> int:
+    return max(1, model.images_per_pass // VIEWS_PER_IMAGE)
+
+
 def attack_images(job: Job, indices: Sequence[int], batch_size: int | None) -> Iterator[int]:
     """Fill the store batch by batch, yielding the size of each."""
     if not indices:
         return
-    size = batch_size or max(1, job.source.images_per_pass // VIEWS_PER_IMAGE)
+    size = batch_size or batch_size_for(job.source)
     batches = chunks([job.dataset.examples[index] for index in indices], size)
     photos = [[example.photo.framed(job.frame) for example in batch] for batch in batches]
     for batch, clean in zip(batches, loaded_ahead(photos), strict=True):

@@ -90,7 +90,8 @@ def shuffled(captions: Sequence[str]) -> list[str]:
 
 def text_features(model: Model, captions: Sequence[str], store: Store) -> np.ndarray:
     """Unit features. Blocks follow `shuffled`, so that a corpus and its gallery share them."""
-    blocks, found = chunks(shuffled(list(set(captions))), CAPTIONS_PER_ENTRY), {}
+    blocks = chunks(shuffled(list(set(captions))), CAPTIONS_PER_ENTRY)
+    found: dict[str, np.ndarray] = {}
     keys = [digest(model.identity, block) for block in blocks]
     entries = [store.get("texts", key) for key in keys]
     total = sum(len(block) for block, entry in zip(blocks, entries, strict=True) if entry is None)

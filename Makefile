@@ -1,0 +1,44 @@
+PROFILE ?= demo
+PYTHON ?= python3
+# An activated conda environment that has aetlab (see environment.yml) is used as it is.
+VENV ?= $(if $(wildcard $(CONDA_PREFIX)/bin/aetlab),$(CONDA_PREFIX),.venv)
+BIN := $(VENV)/bin
+READY := $(VENV)/.aetlab-ready
+OPTIONS = --profile "$(PROFILE)" $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only "$(ONLY)")
+
+.PHONY: reproduce validate test lab bench pins
+
+reproduce: $(READY)
+	$(BIN)/aetlab reproduce $(OPTIONS)
+
+validate: $(READY)
+	$(BIN)/aetlab validate $(OPTIONS)
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(if $(DATA),AETLAB_TEST_DATA="$(DATA)") $(BIN)/pytest
+	store=$$(mktemp -d) && trap 'rm -rf "$$store"' EXIT && \
+		HF_HUB_OFFLINE=1 AETLAB_CACHE="$$store" $(BIN)/aetlab reproduce --profile smoke
+	HF_HUB_OFFLINE=1 $(BIN)/aetlab validate --profile smoke
+
+lab: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" AETLAB_OUT="$(CURDIR)/outputs/lab" \
+		AETLAB_CHECKPOINTS="$${AETLAB_CHECKPOINTS:-$(CURDIR)/checkpoints}" \
+		AETLAB_DATA="$(if $(DATA),$$(cd "$(DATA)" && pwd),$${AETLAB_DATA:-$(CURDIR)/data})" \
+		jupyter lab --notebook-dir=notebooks $(ARGS)
+
+bench: $(READY)
+	$(BIN)/aetlab bench $(ARGS)
+
+# Records the versions that are installed now as the ones to install.
+pins: $(READY)
+	{ echo "# Written by 'make pins'. The dependencies themselves are in pyproject.toml."; \
+		$(BIN)/pip list --format=freeze --exclude aetlab --exclude pip; } > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aetlab needs Python 3.11 or later: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,112 @@
+"""The notebooks' parameters, checked before a kernel starts and again inside it."""
+
+import difflib
+from collections.abc import Mapping, MutableMapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from aetlab.errors import AetlabError
+from aetlab.recipes import recipe
+from aetlab.settings import Count, Eps, Listed, ModelName, Number, Share, StepSize, TextWeights, Triangle, validated
+
+
+def _attack_name(name: str) -> str:
+    try:
+        recipe(name)
+    except AetlabError as error:
+        raise ValueError(error) from None
+    return name
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if not values or len(set(values)) < len(values):
+        raise ValueError("list one or more, each once")
+    return values
+
+
+Distinct = AfterValidator(_distinct)
+Models = Annotated[list[ModelName], Listed, Distinct]
+
+
+class AttackSettings(BaseModel):
+    """Given to every attack that takes them. None leaves each attack its own default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    eps: Eps | None = None
+    steps: Count | None = None
+    step_size: StepSize | None = None
+    samples: Count | None = None
+    substitutes: Literal["aligned", "released"] | None = None
+    masked_lm: ModelName | None = None
+    sep_token: bool | None = None
+    antialias: bool | None = None
+
+
+class Common(AttackSettings):
+    """What every notebook understands, whether or not its parameters cell names it."""
+
+    profile: str = "demo"
+    data: str = "demo"
+    images: str | None = None
+    sources: Models = ["clip-vit-b32"]
+    targets: Models = ["clip-vit-b32", "clip-vit-b16", "siglip-b16"]
+    limit: Count | None = None
+    source_limits: dict[ModelName, Count] = {}
+    offset: Annotated[int, Field(ge=0)] = 0
+    seeds: Annotated[list[int], Listed, Distinct] = [0]
+    baseline: Literal["framed", "original"] = "framed"
+    verdicts: bool = False
+    check_counts: bool = False
+
+
+class Parameters(Common):
+    """Also those of particular notebooks, whose defaults are in their parameters cells."""
+
+    attacks: Annotated[list[Annotated[str, AfterValidator(_attack_name)]], Listed] = []
+    more_data: Annotated[list[str], Listed] = []
+    example_data: str = "demo"
+    examples: Annotated[Count, Field(le=20)] = 3
+    ablation_sources: Annotated[list[ModelName], Listed] = []
+    ablation_limit: Count | None = None
+    ablation_steps: Count | None = None
+    ablation_step_size: StepSize | None = None
+    triangles: Annotated[list[Triangle], Listed] = []
+    beta: Annotated[Number, Field(le=1)] = 0
+    gamma: Annotated[Number, Field(le=1)] = 0
+    curvature: Annotated[Number, Field(gt=0)] = 1
+    corpus_shares: Annotated[list[Share], Listed] = []
+    projections: Annotated[list[Literal["mean", "paper"]], Listed] = []
+    text_weightings: list[TextWeights] = []
+    sample_counts: Annotated[list[Count], Listed] = []
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def from_notebook(namespace: MutableMapping[str, Any], first_time: bool) -> Parameters:
+    """Check a notebook's variables, and put the checked values back, so that "8/255" becomes a number.
+
+    The first time, every plain variable must be a parameter. Later the reader may have variables of their
+    own, and only those that look like a misspelt parameter are refused.
+    """
+    known = Parameters.model_fields
+    strays = [
+        name
+        for name, value in namespace.items()
+        if name not in known and name[0] != "_" and name not in ("In", "Out") and _is_plain(value)
+        if (first_time and not name.isupper())
+        or difflib.get_close_matches(name, known, cutoff=0.8)
+        or name.lower() in known
+    ]
+    values: Mapping[str, Any] = {name: namespace[name] for name in known if name in namespace}
+    # Strays are dropped, or the corrected cell would be refused for what the wrong one left behind.
+    parameters = validated(Parameters, {**values, **{name: namespace.pop(name) for name in strays}}, "Parameters")
+    namespace.update({name: getattr(parameters, name) for name in values})
+    return parameters

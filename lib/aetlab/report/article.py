@@ -1,0 +1,166 @@
+"""A notebook's tables and figures: shown in its cells, labelled with how they were made, and saved beside it."""
+
+import html
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from aetlab import places
+from aetlab.files import write_whole
+from aetlab.parameters import Common
+from aetlab.report import claims, figures, published
+from aetlab.report.metrics import differences, summarise
+from aetlab.report.tables import Table, grid
+
+BENCH_RENDER = "../bench/{}.html"
+
+
+@dataclass(frozen=True)
+class Picture:
+    png: bytes
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<Figure {self.name}>"
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    link: str = ""
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        link = f' <a href="{html.escape(self.link)}">See the bench render.</a>' * bool(self.link)
+        return f"<p><b>{html.escape(self.text)}</b>{link}</p>"
+
+
+class Article:
+    def __init__(self, notebook: str, parameters: Common) -> None:
+        self.notebook, self.parameters, self.folder = notebook, parameters, places.report()
+        figures.use_theme()
+
+    def _name(self, name: str) -> str:
+        return f"{self.notebook[:2]}_{name}"
+
+    def table(self, name: str, table: Table) -> Table:
+        table.save(self.folder / "tables", self._name(name))
+        return table
+
+    def figure(self, name: str, figure: Figure) -> Picture:
+        content = {}
+        for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+            figure.savefig(buffer := io.BytesIO(), format=kind, metadata=metadata)
+            content[kind] = buffer.getvalue()
+            write_whole(self.folder / "figures" / f"{self._name(name)}.{kind}", content[kind])
+        return Picture(content["png"], name)
+
+    def rates(
+        self,
+        name: str,
+        title: str,
+        queries: pd.DataFrame,
+        metrics: Sequence[str],
+        rows: Sequence[str] = ("source", "variant"),
+        columns: Sequence[str] = (),
+        paper: Sequence[str] = (),
+    ) -> Table:
+        """Estimates for each row and column. `paper` names published tables, whose black-box means stand beside."""
+        by = [*(["data"] if queries["data"].nunique() > 1 else []), *rows]
+        estimates = summarise(queries, metrics, list(dict.fromkeys(["data", *by, *columns])))
+        if {"source", "variant", "target"} <= set(estimates):
+            estimates = published.beside(estimates)
+        shown = grid(estimates, by, [*columns, "metric"])
+        for table in paper:
+            means = published.black_box_means(table)
+            variants = shown.index.get_level_values("variant")
+            shown[f"published: Table {table}"] = [f"{means[v]:.1f}" if v in means else "" for v in variants]
+            estimates[f"published_mean_table_{table}"] = estimates["variant"].map(means)
+        theirs = " Published values are mean black-box ASR on the paper's own models and data." * bool(paper)
+        return self._captioned(name, f"{title}.{theirs}", shown, estimates, queries)
+
+    def gaps(
+        self,
+        name: str,
+        title: str,
+        queries: pd.DataFrame,
+        against: str,
+        metrics: Sequence[str],
+        rows: Sequence[str] = ("source", "variant"),
+    ) -> Table:
+        """Each variant minus the one named, paired on the same images and seeds."""
+        is_reference = queries["variant"] == against
+        estimates = differences(queries[~is_reference], queries[is_reference], metrics, rows)
+        title = f"{title}: each minus {against}, paired."
+        return self._captioned(name, title, grid(estimates, rows), estimates, queries)
+
+    def verdicts(self, queries: pd.DataFrame, name: str = "verdicts") -> Table:
+        """The paper's claims that belong to this notebook, judged on black-box queries."""
+        task = _task(queries)
+        continuous = "margin_drop" if task == "retrieval" else "loss_rise"
+        rows = {}
+        for data, part in queries.groupby("data", sort=False):
+            basis = "the paper's models" if _on_papers_models(part) else "stand-ins"
+            for claim in published.paper(task)["claims"]:
+                applies = claim["notebook"] == self.notebook
+                claim = {**claim, **claim.get("for_data", {}).get(data, {})}
+                if row := applies and claims.judge(claim, part, continuous):
+                    row["verdict"] = f"{row['verdict']} on {basis}" if self.parameters.verdicts else "none at this size"
+                    rows[f"{claim['claim']} ({claim['where']})" + f", {data}" * (queries["data"].nunique() > 1)] = row
+        shown = pd.DataFrame.from_dict(rows, orient="index").rename_axis("claim")
+        if rows:
+            shown["images to settle"] = shown["images to settle"].map("{:,.0f}".format).replace("nan", "unknown")
+        title = (
+            "Claims, judged by the paired difference over black-box targets. The last column is how many images "
+            "would detect the paper's difference (or else ours) four times in five. Stand-ins cannot refute a paper."
+        )
+        return self._captioned(name, title, shown.fillna(""), None, queries)
+
+    def standing(self) -> Note:
+        """Says whether this render gives verdicts, and if not, where to find them."""
+        if self.parameters.verdicts:
+            return Note(f"Profile {self.parameters.profile}. Verdicts are computed from this run's data.")
+        link = BENCH_RENDER.format(self.notebook)
+        text = (
+            f"Profile {self.parameters.profile} illustrates the method on a few images and gives no verdict. "
+            "Read the margin drops first. `make reproduce PROFILE=bench` gives verdicts."
+        )
+        return Note(text, link if (places.shipped("outputs") / "demo" / link).resolve().exists() else "")
+
+    def _captioned(self, name: str, title: str, shown: pd.DataFrame, data: Any, queries: pd.DataFrame) -> Table:
+        caption = f"{title} Cells are value [95% interval over images] and n queries. {self._method(queries)}"
+        data = data.assign(profile=self.parameters.profile) if data is not None else None
+        return self.table(name, Table(shown, caption, data))
+
+    def _method(self, queries: pd.DataFrame) -> str:
+        sizes = queries.groupby(["data", "gallery", "source"], sort=False)["image"].nunique()
+        runs = "; ".join(
+            f"{n} of {gallery} images of {data} from {source}" for (data, gallery, source), n in sizes.items()
+        )
+        seeds, theirs = queries["seed"].nunique(), published.paper(_task(queries))
+        changes = ["stand-in models"] * (not _on_papers_models(queries))
+        changes += ["other data"] * (not set(queries["data"]) <= set(theirs["data"]))
+        changes += ["only some images attacked"] * any(n < gallery for (_, gallery, _), n in sizes.items())
+        changes += dict.fromkeys(part for text in queries["departures"].unique() for part in text.split("; ") if part)
+        return (
+            f"Profile {self.parameters.profile}: {runs}, {seeds} seed{'s' * (seeds > 1)}, "
+            f"scored on {', '.join(queries['target'].unique())}. "
+            + (f"Unlike the paper: {'; '.join(changes)}." if changes else "The paper's models, data and settings.")
+        )
+
+
+def _task(queries: pd.DataFrame) -> str:
+    return "classification" if "loss_clean" in queries else "retrieval"
+
+
+def _on_papers_models(queries: pd.DataFrame) -> bool:
+    return published.are_papers_models([*queries["source"].unique(), *queries["target"].unique()], _task(queries))

@@ -1,0 +1,87 @@
+"""Verdicts on the papers' claims, computed from paired differences."""
+
+import fnmatch
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from scipy.special import ndtri
+
+from aetlab.report import published
+from aetlab.report.intervals import Z
+from aetlab.report.metrics import differences, summarise, transferred
+from aetlab.report.tables import cell, metric_title
+
+HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
+POWER = 0.8
+
+
+def verdict(gaps: pd.DataFrame) -> str:
+    """That every difference is above zero. To refute, one interval must lie below it after Bonferroni's widening."""
+    if (gaps["low"] > 0).all():
+        return HOLDS
+    widening = ndtri(1 - 0.025 / len(gaps)) / Z
+    return FAILS if (gaps["value"] + widening * (gaps["high"] - gaps["value"]) < 0).any() else OPEN
+
+
+def images_to_settle(gap: Any, effect: float) -> float:
+    """How many images would find a true difference of `effect` four times in five, at this spread."""
+    error = (gap.high - gap.low) / (2 * Z)
+    if not effect or math.isnan(effect * error):
+        return math.nan
+    return max(2, math.ceil(gap.images * ((Z + ndtri(POWER)) * error / effect) ** 2))
+
+
+def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> dict[str, Any] | None:
+    """A row of the verdict table, or None if the claim's variants were not run."""
+    if "floor" in claim:
+        return _judge_floor(claim, queries)
+    queries, metric = transferred(queries), claim.get("metric", "asr@1")
+    variants = dict(list(queries.groupby("variant", sort=False)))
+    pairs = [
+        (first, second)
+        for first in variants
+        for second in variants
+        if first != second and _matches(first, claim["better"]) and _matches(second, claim["than"])
+    ]
+    if not pairs:
+        return None
+    gaps = pd.concat([differences(variants[a], variants[b], [metric], by=()) for a, b in pairs], ignore_index=True)
+    closest = int(gaps["low"].fillna(-math.inf).argmin())
+    (first, second), gap = pairs[closest], list(gaps.itertuples())[closest]
+    effect = claim.get("published", math.nan)
+    if "table" in claim:
+        means = published.black_box_means(claim["table"])
+        effect = means.get(first, math.nan) - means.get(second, math.nan)
+    (side,) = differences(variants[first], variants[second], [continuous], by=()).itertuples()
+    return {
+        "comparison": f"{first} − {second}" + f" (closest of {len(pairs)})" * (len(pairs) > 1),
+        metric_title(continuous): cell(side, signed=True),
+        "measure": metric_title(metric),
+        "ours": cell(gap, signed=True),
+        "paper": "" if math.isnan(effect) else f"{effect:+.2f}",
+        "verdict": verdict(gaps),
+        "images to settle": images_to_settle(gap, gap.value if math.isnan(effect) else effect),
+    }
+
+
+def _matches(variant: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(variant, pattern) for pattern in patterns)
+
+
+def _judge_floor(claim: Mapping[str, Any], queries: pd.DataFrame) -> dict[str, Any] | None:
+    """That white-box success is above a floor."""
+    rows = queries[(queries["source"] == queries["target"]) & queries["variant"].isin(claim["variants"])]
+    if rows.empty:
+        return None
+    rates, floor = summarise(rows, ["asr@1"], by=["variant"]), claim["floor"]
+    lowest = list(rates.itertuples())[int(rates["low"].argmin())]
+    return {
+        "comparison": f"{lowest.variant}, white box (lowest of {len(rates)})",
+        "measure": "ASR@1",
+        "ours": cell(lowest),
+        "paper": f"over {floor}",
+        "verdict": verdict(rates[["value", "low", "high"]] - floor),
+        "images to settle": math.ceil(Z**2 * floor / (100 - floor)),  # If none of them survives.
+    }

@@ -1,0 +1,72 @@
+"""The papers' numbers and claims, which are data under params/published."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from aetlab import places
+from aetlab.files import read_text
+from aetlab.models.names import NAMED, tuned_for
+from aetlab.report.tables import Table, metric_title
+
+PAPERS = {"retrieval": "sa-aet", "classification": "fapa"}
+
+
+@functools.cache
+def paper(task: str = "retrieval") -> dict[str, Any]:
+    return yaml.safe_load(read_text(places.shipped("params") / "published" / f"{PAPERS[task]}.yaml"))
+
+
+@functools.cache
+def cells() -> pd.DataFrame:
+    """Tables I to IV of the SA-AET paper, a row for each printed number."""
+    wide = pd.read_csv(places.shipped("params") / "published" / "sa-aet-tables.csv", keep_default_na=False)
+    long = wide.melt(["table", "data", "source", "variant", "flag"], var_name="column", value_name="published")
+    long[["target", "direction"]] = long.pop("column").str.split(expand=True)
+    return long.assign(metric=long["direction"] + "_asr@1")
+
+
+def black_box_means(table: str) -> pd.Series:
+    """Each variant's published ASR@1, averaged over its black-box cells."""
+    if table not in set(cells()["table"]):
+        return pd.Series(paper("classification")["means"][table])
+    rows = cells().query("table == @table and source != target")
+    return rows.groupby("variant", sort=False)["published"].mean()
+
+
+def beside(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Adds `published` where Table III or IV has the very same cell: data, source, attack and target."""
+    keys = ["data", "source", "variant", "target", "metric"]
+    theirs = cells().query("table in ('III', 'IV')")[[*keys, "published"]]
+    for column in ("source", "target"):
+        theirs[column] = list(map(tuned_for, theirs[column], theirs["data"]))
+    return estimates.merge(theirs, how="left", on=keys)
+
+
+def as_printed(table: str) -> Table:
+    rows = cells().query("table == @table")
+    marked = rows.assign(variant=rows["variant"].where(rows["flag"] == "", rows["variant"] + " †"))
+    shown = marked.assign(metric=rows["metric"].map(metric_title), published=rows["published"].map("{:.2f}".format))
+    wide = shown.pivot_table("published", ["source", "variant"], ["target", "metric"], "first", sort=False)
+    flagged = rows[rows["flag"] != ""].drop_duplicates(["source", "variant"])
+    notes = "".join(f" † {row.variant} from {row.source} {row.flag}." for row in flagged.itertuples())
+    caption = f"Published, not ours: Table {table} of the SA-AET paper, on {rows['data'].iloc[0]}, in percent.{notes}"
+    return Table(wide.rename_axis(columns=[None, None]), caption, rows)
+
+
+def are_papers_models(names: Any, task: str) -> bool:
+    return {NAMED.get(name, name) for name in names} <= {NAMED.get(name, name) for name in paper(task)["models"]}
+
+
+def departures(record: Mapping[str, Any], baseline: str) -> str:
+    """The settings in which a run differs from the paper's, of those that no study varies."""
+    found = []
+    for name, theirs in paper(record["task"])["settings"].items():
+        ours = {**record["settings"], "baseline": baseline}.get(name)
+        text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
+        if ours is not None and text != theirs:
+            found.append(f"{name} {text} (paper: {theirs})")
+    return "; ".join(found)

@@ -1,0 +1,104 @@
+"""Seconds and passes per image for each attack, beside what this machine's matrix products could do."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+from aetlab.attacks.retrieval.substitutes import offer
+from aetlab.data.loading import load_data
+from aetlab.errors import unknown
+from aetlab.models.loading import load_model
+from aetlab.models.model import Model
+from aetlab.recipes import ATTACKS, recipe
+from aetlab.report.tables import Table
+from aetlab.runs.craft import batch_size_for, craft
+from aetlab.runs.features import facts
+from aetlab.runs.job import Job
+from aetlab.runs.store import Store
+from aetlab.settings import listed
+
+
+def matmul_rate(device: str) -> float:
+    """The best float32 FLOP/s of a few products the size of a ViT's."""
+    rows = 2048 if device == "cpu" else 32768
+    left, right, times = torch.randn(rows, 768, device=device), torch.randn(768, 3072, device=device), []
+    for _ in range(12):
+        began = time.perf_counter()
+        (left @ right)[0, 0].item()  # Reading a value waits for the device.
+        times.append(time.perf_counter() - began)
+    return 2 * rows * 768 * 3072 / min(times)
+
+
+class _FlopCounter(TorchDispatchMode):
+    """torch's own `FlopCounterMode` also tracks modules, which fails under `autograd.grad`."""
+
+    total = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if count := flop_registry.get(func.overloadpacket):
+            self.total += count(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+def _count_flop(work: Callable[..., object], *arguments: object) -> int:
+    with sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:  # It cannot see into fused attention.
+        work(*arguments)
+    return counter.total
+
+
+def _flop_per_pass(model: Model) -> tuple[int, int]:
+    run = model.encode_image if model.task == "retrieval" else model.logits
+    images = torch.rand(1, 3, model.frame.size, model.frame.size, device=model.device)
+    gradient = _count_flop(lambda: run(images.clone().requires_grad_()).sum().backward())
+    return gradient, _count_flop(run, images)
+
+
+def _cold_run(job: Job, count: int) -> tuple[float, float, float]:
+    """Seconds, gradient passes and forward passes per image, with no result remembered from before."""
+    shutil.rmtree(job.store.root / "stages", ignore_errors=True)
+    job.source.forget_captions()
+    offer.cache_clear()
+    began = time.perf_counter()
+    pairs = craft(job, job.dataset.select(count))
+    seconds = (time.perf_counter() - began) / len(pairs)
+    return seconds, pairs[0].cost["gradient_passes"], pairs[0].cost["forward_passes"]
+
+
+def bench(source: str, data: str, attacks: str | None, limit: int | None, settings: Mapping[str, Any]) -> Table:
+    dataset, model, rows = load_data(data), load_model(source), {}
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        task, count = facts(model, store).task, limit or batch_size_for(model)
+        names = listed(attacks) if attacks else [name for name, each in ATTACKS.items() if each.task == task]
+        known = {key for name in names for key in recipe(name).settings}
+        for key in set(settings) - known:
+            raise unknown("setting", key, known)
+        rate, per_pass = matmul_rate(str(model.device)), _flop_per_pass(model)
+        for name in names:
+            own = {key: value for key, value in settings.items() if key in recipe(name).settings}
+            job = Job(dataset, model, name, own, 0, store)
+            # One step loads the helpers and encodes the corpus. Run again, it counts the work on text.
+            short = Job(dataset, model, name, {**own, "steps": 1} if "steps" in job.settings else own, 0, store)
+            _, *few = _cold_run(short, 1)
+            flop = _count_flop(_cold_run, short, 1)
+            seconds, *passes = _cold_run(job, count)
+            flop += sum(cost * (all_ - counted) for cost, all_, counted in zip(per_pass, passes, few, strict=True))
+            share = f"{flop / seconds / rate:.0%}"
+            rows[name] = (f"{seconds:.2f}", *(f"{each:g}" for each in passes), f"{flop / 1e9:,.0f}", share)
+    columns = ["seconds", "gradient passes", "forward passes", "GFLOP", "share of matmul rate"]
+    caption = (
+        f"Per image, {model.name} on {model.device} with {torch.get_num_threads()} threads, over {count} of "
+        f"{dataset.name}'s images. Matrix products run at {rate / 1e9:,.0f} GFLOP/s here. "
+        "Loading models and encoding the corpus happen once in a run, and are left out."
+    )
+    return Table(pd.DataFrame.from_dict(rows, orient="index", columns=columns), caption)

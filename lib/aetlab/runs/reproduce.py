@@ -1,0 +1,83 @@
+"""A whole profile: check it, plan it, render its notebooks, and later check that they come out the same."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from aetlab import places
+from aetlab.errors import AetlabError, refuse_any
+from aetlab.runs.profiles import load_profile
+
+Only = str | Sequence[str] | None
+
+
+@contextlib.contextmanager
+def _data_folder(data: str | Path | None) -> Iterator[None]:
+    """Passed through the environment, so that no path of this machine ends up in a notebook."""
+    if data and not Path(data).expanduser().is_dir():
+        raise AetlabError(f"The data folder {data} does not exist.")
+    before = os.environ.get("AETLAB_DATA", "")
+    os.environ["AETLAB_DATA"] = str(Path(data).expanduser().absolute()) if data else before
+    try:
+        yield
+    finally:
+        os.environ["AETLAB_DATA"] = before
+
+
+def reproduce(
+    profile: str | Path = "demo",
+    only: Only = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    plan_only: bool = False,
+) -> Path:
+    """Run a profile's notebooks, and render them to `out`. Returns that folder."""
+    name, notebooks = load_profile(profile, only)
+    folder = Path(out or Path("outputs", name)).expanduser()
+    if folder.resolve() == places.shipped("notebooks").resolve():
+        raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
+
+    from aetlab.runs.counts import count_problems
+    from aetlab.runs.plan import Plan
+    from aetlab.runs.render import render
+
+    with _data_folder(data):
+        plan = Plan(notebooks)
+        print(f"Plan of profile {name}\n{plan.describe()}", flush=True)
+        if plan_only:
+            return folder
+        plan.fetch()
+        if any(notebook.parameters.check_counts for notebook in notebooks):
+            problems = [p for data, model in plan.pairings for p in count_problems(plan.datasets[data], model)]
+            refuse_any(list(dict.fromkeys(problems)), "The clean counts are not the paper's")
+        for notebook in notebooks:
+            print(f"{notebook.name} ...", flush=True)
+            began = time.perf_counter()
+            render(notebook, folder)
+            print(f"{notebook.name} took {time.perf_counter() - began:.0f} s", flush=True)
+    return folder
+
+
+def validate(
+    profile: str | Path = "demo", only: Only = None, data: str | Path | None = None, out: str | Path | None = None
+) -> None:
+    name, notebooks = load_profile(profile, only)
+    rendered = [Path(out or Path("outputs", name), f"{notebook.name}.ipynb") for notebook in notebooks]
+    refuse_any([f"{path} is missing" for path in rendered if not path.exists()], "Run `aetlab reproduce` first")
+    with _data_folder(data):
+        if not comes_out_the_same(rendered):
+            raise AetlabError("The notebooks did not come out the same. The differences are above.")
+
+
+def comes_out_the_same(notebooks: Sequence[Path]) -> bool:
+    """Re-run executed notebooks with nbval. The store is empty, or this would only read the answers back."""
+    with tempfile.TemporaryDirectory() as empty:
+        scratch = {"AETLAB_CACHE": f"{empty}/cache", "AETLAB_OUT": f"{empty}/out", "AETLAB_TEXT_PROGRESS": "1"}
+        options = ["--nbval", "--nbval-current-env", "--nbval-cell-timeout=2000000", "-p", "aetlab.runs.nbval_plugin"]
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, *map(str, notebooks)]
+        return subprocess.run(command, env={**os.environ, **scratch}, check=False).returncode == 0

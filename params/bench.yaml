@@ -1,0 +1,23 @@
+# Real weights on public samples under DATA, at the paper's settings. Hours on 2 cores.
+data: flickr8k
+offset: 200  # The images before these are for tuning.
+limit: 24
+sources: [clip-vit-b32]
+targets: [clip-vit-b32, clip-vit-b16, siglip-b16]
+steps: 10
+step_size: null  # Each attack's own.
+substitutes: released
+verdicts: true
+
+notebooks:
+  03_hyperparameters:
+    corpus_shares: [0.1, 0.4, 0.7, 1.0]
+    projections: []
+    sample_counts: [1, 3, 4, 5, 6, 7]
+  04_main_tables:
+    sources: [clip-vit-b32, clip-vit-b16, siglip-b16]
+    source_limits: {clip-vit-b32: 100}
+    ablation_limit: 24
+    ablation_steps: 10
+    ablation_step_size: null
+  07_alpha_metric: {sources: [clip-vit-b32, clip-vit-b16, siglip-b16]}

@@ -1,0 +1,22 @@
+# Real weights on the embedded set, rationed to minutes on 2 cores. It illustrates, and gives no verdicts.
+# Top-level keys go to every notebook. A notebook's own section wins. All keys are in docs/parameters.md.
+data: demo
+sources: [clip-vit-b32]
+targets: [clip-vit-b32, clip-vit-b16, siglip-b16]
+seeds: [0]
+eps: 8/255
+substitutes: released
+verdicts: false
+
+notebooks:
+  01_motivation: {limit: 8, steps: 10}
+  02_sub_triangles: &short {limit: 3, steps: 3, step_size: 3/255}
+  03_hyperparameters:
+    <<: *short
+    corpus_shares: [0.4, 1.0]
+    sample_counts: [1, 3, 5]
+  04_main_tables: {limit: 8, steps: 10, ablation_limit: 3, ablation_steps: 3, ablation_step_size: 3/255}
+  07_alpha_metric:
+    <<: *short
+    limit: 2
+    sources: [clip-vit-b32, clip-vit-b16]

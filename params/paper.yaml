@@ -1,0 +1,29 @@
+# The paper's models and data in full. Needs GPUs; `aetlab reproduce --profile paper --plan` estimates the time.
+data: flickr30k
+limit: null
+sources: [albef]
+targets: &all [albef, tcl, clip-vit-b16, clip-rn101]
+steps: 10
+step_size: null  # Each attack's own.
+verdicts: true
+check_counts: true
+
+# As the released code runs in the library versions that it pins.
+substitutes: released
+antialias: false
+sep_token: false
+baseline: original
+
+notebooks:
+  03_hyperparameters:
+    corpus_shares: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
+    projections: []
+    sample_counts: [1, 3, 4, 5, 6, 7]
+  04_main_tables:
+    sources: *all
+    more_data: [coco]
+    ablation_sources: [albef, clip-vit-b16]
+    ablation_limit: null
+    ablation_steps: 10
+    ablation_step_size: null
+  07_alpha_metric: {sources: *all}

@@ -1,0 +1,15 @@
+# The real architectures, tiny and with random weights. Offline and quick; its rates mean nothing.
+data: demo
+sources: [tiny-clip]
+targets: [tiny-clip, tiny-siglip, tiny-albef]
+masked_lm: tiny-bert
+limit: 6
+steps: 3
+step_size: 3/255
+substitutes: released
+verdicts: true
+
+notebooks:
+  01_motivation: {seeds: [0, 1]}
+  04_main_tables: {ablation_sources: [tiny-clip], ablation_limit: 6}
+  07_alpha_metric: {sources: [tiny-clip, tiny-siglip, tiny-albef]}

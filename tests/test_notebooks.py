@@ -1,0 +1,150 @@
+import re
+import shutil
+
+import nbformat
+import pandas as pd
+import pytest
+
+import aetlab
+from aetlab import AetlabError, places
+from aetlab.parameters import Parameters
+from aetlab.report import published
+from aetlab.runs.counts import count_problems
+from aetlab.runs.nbval_plugin import forgiven
+from aetlab.runs.plan import Plan
+from aetlab.runs.profiles import Notebook, defaults, load_profile
+from aetlab.runs.render import render
+from aetlab.runs.reproduce import comes_out_the_same
+
+
+def profile(tmp_path, text):
+    (tmp_path / "mine.yaml").write_bytes(text.encode())
+    return tmp_path / "mine.yaml"
+
+
+def test_a_notebook_opened_in_the_lab_runs_the_demo_profile():
+    for notebook in load_profile("demo")[1]:
+        assert notebook.parameters == Parameters(**defaults(notebook.path)), notebook.name
+
+
+def test_a_profile_as_windows_saves_it(tmp_path):
+    text = "\ufeffeps: 4/255\r\nstep_size: 1e-3\r\ntargets: tcl, albef\r\nnotebooks:\r\n  04: {limit: 2}\r\n"
+    (main,) = load_profile(profile(tmp_path, text), "main_tables")[1]
+    assert (main.parameters.eps, main.parameters.step_size, main.parameters.limit) == (4 / 255, 0.001, 2)
+    assert main.parameters.targets == ["tcl", "albef"]
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("eps: 8", "write 8/255"),
+        ("limt: 8", "Did you mean 'limit'"),
+        ("targets: [siglip]", "Did you mean 'siglip-b16'"),
+        ("attacks: [sa_aet]", "Did you mean 'sa-aet'"),
+        ("notebooks: {04_main_table: {}}", "Did you mean '04_main_tables'"),
+        ("notebooks: {01_motivation: {triangles: [A]}}", "parameter of 01_motivation"),
+        ("limit: 1\nlimit: 2", "line 2.*set twice"),
+        ("notebooks:\n\t04: {}", "line 2: not valid YAML"),
+        ("- limit", "key: value"),
+    ],
+)
+def test_bad_profiles_are_refused_before_a_kernel_starts(text, fix, tmp_path):
+    with pytest.raises(AetlabError, match=f"(?s)mine.yaml.*{fix}"):
+        aetlab.reproduce(profile(tmp_path, text), out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_parameters_are_checked_again_in_the_notebook():
+    for wrong, fix in [({"eps": 8}, "8/255"), ({"epsilon": 0.1}, "epsilon"), ({"sources": ["clip"]}, "Unknown model")]:
+        with pytest.raises(AetlabError, match=fix):
+            aetlab.Study("01_motivation", wrong)
+    namespace = {"eps": "8/255", "pd": pd, "_": 1}
+    namespace["study"] = aetlab.Study("01_motivation", namespace)
+    assert namespace["eps"] == 8 / 255
+    namespace |= {"my_note": "fine", "limt": 3}
+    with pytest.raises(AetlabError, match="Did you mean 'limit'"):
+        aetlab.Study("01_motivation", namespace)
+    assert aetlab.Study("01_motivation", namespace).parameters.limit is None
+
+
+def test_a_function_in_a_cell_joins_the_tables():
+    def brighten(model, images, captions, *, eps):
+        return images + eps, captions
+
+    study = aetlab.Study(
+        "04_main_tables", {"sources": "tiny-clip", "targets": "tiny-siglip", "limit": 2, "seeds": [0, 1]}
+    )
+    table = study.report.rates("mine", "Mine", study.sweep(["pgd", brighten]), ["margin_drop"], paper=["III"])
+    assert table.data[["variant", "n", "images"]].to_numpy().tolist() == [["pgd", 24, 2], ["brighten", 24, 2]]
+    assert "2 of 30 images of demo from tiny-clip, 2 seeds" in table.caption
+    assert "stand-in models" in table.caption
+    assert r"\begin{tabular}" in (places.report() / "tables/04_mine.tex").read_text()
+
+
+def test_the_paper_profile_plans_before_anything_is_fetched(capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(places.cache() / "hub"))
+    with pytest.raises(AetlabError, match=r"(?s)Nothing was run.*flickr30k.*coco.*albef_flickr.pth.*resnet101_clip"):
+        aetlab.reproduce("paper", only="04")
+    printed = capsys.readouterr().out
+    # Seven attacks from four sources on 6,000 images, the ablation's three further image attacks, the examples.
+    assert re.search(rf"04_main_tables +\d+ +{7 * 4 * 6000 + 3 * 2 * 1000 + 3} +[\d.]+ days", printed)
+    assert "images_mscoco_2014_5k_test.zip" in printed
+
+
+def test_the_weightings_of_table_2_are_the_papers_and_share_one_image_attack():
+    (heard,) = Plan(load_profile("smoke", "03")[1]).requests.values()
+    weightings = [request for request in heard if request.variant.startswith("weights")]
+    assert {r.variant for r in weightings} == set(published.black_box_means("II").filter(like="weights").index)
+    assert len({repr({**request.settings, "text_weights": 0}) for request in weightings}) == 1
+
+
+def test_clean_counts_catch_a_wrong_loader_or_set(demo, attack, monkeypatch):
+    ranks = aetlab.evaluate(attack("pgd", limit=None, steps=1), "tiny-clip", baseline="original").queries
+    right = [int((ranks.query("direction == @way")["rank_clean"] == 1).sum()) for way in ("tr", "ir")]
+    theirs = {"images": 30, "captions": 150, "right_when_clean": {"tiny-clip": right}}
+    monkeypatch.setitem(published.paper()["data"], "demo", theirs)
+    assert count_problems(demo, "tiny-clip") == []
+    right[1] += 9
+    assert "clean IR queries" in count_problems(demo, "tiny-clip")[0]
+    theirs["images"] = 1000
+    assert "not the paper's 1000" in count_problems(demo, "tiny-clip")[0]
+
+
+@pytest.mark.parametrize(
+    ("new", "same"),
+    [("54.9 n=31", True), ("55.3 n=31", True), ("56.8 n=31", False), ("54.8 n=32", False), ("-54.8 n=31", False)],
+)
+def test_the_tolerance(new, same):
+    assert (forgiven(new, "54.8 n=31") == "54.8 n=31") == same
+
+
+def small_notebook(folder, code):
+    cells = [nbformat.v4.new_code_cell("limit = 1", metadata={"tags": ["parameters"]}), nbformat.v4.new_code_cell(code)]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "00_small.ipynb")
+    return Notebook(folder / "00_small.ipynb", {"limit": 7}, Parameters())
+
+
+def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
+    code = "import sys\nprint('a progress bar', file=sys.stderr)\nprint(f'ASR {300 / limit:.2f}')"
+    notebook = small_notebook(tmp_path, code)
+    render(notebook, tmp_path / "out")
+    rendered = tmp_path / "out/00_small.ipynb"
+    text = rendered.read_text()
+    assert "ASR 42.86" in text
+    assert '"stderr"' not in text
+    assert str(tmp_path) not in text
+    rendered.write_text(text.replace("42.86", "42.91"))
+    assert comes_out_the_same([rendered])
+    rendered.write_text(text.replace("42.86", "44.86"))
+    assert not comes_out_the_same([rendered])
+    assert not comes_out_the_same([shutil.copy(notebook.path, rendered)])
+
+
+def test_a_failed_notebook_names_its_cell_and_leaves_the_last_render(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/00_small.html").write_text("last good")
+    with pytest.raises(AetlabError, match=r"00_small failed in cell 3 \(limit / 0\): ZeroDivisionError"):
+        render(small_notebook(tmp_path, "limit / 0"), tmp_path / "out")
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["last good"]

@@ -1,0 +1,60 @@
+"""Against numbers measured with the authors' code, on real weights. Slow: `make test DATA=folder` runs them."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import aetlab
+from aetlab.attacks.retrieval.evolution import first_swap
+from aetlab.data.images import pixels
+
+DATA = Path(os.environ.get("AETLAB_TEST_DATA", ""))
+pytestmark = pytest.mark.skipif(not DATA.name, reason="AETLAB_TEST_DATA does not name the benchmark samples")
+
+
+@pytest.fixture(autouse=True)
+def own_folders():
+    """These use the ordinary store, since encoding the galleries takes a quarter of an hour."""
+
+
+@pytest.fixture(scope="module")
+def flickr():
+    return aetlab.load_data(DATA / "flickr8k/test.json")
+
+
+@pytest.mark.parametrize(
+    ("model", "tr", "ir"), [("clip-vit-b32", 694, 2700), ("clip-vit-b16", 727, 2841), ("siglip-b16", 853, 3609)]
+)
+def test_clean_counts(flickr, model, tr, ir):
+    run = aetlab.attack(flickr, model, lambda model, images, captions: (None, None))
+    right = aetlab.evaluate(run, model).queries.query("rank_clean == 1")["direction"].value_counts()
+    assert right["tr"] == pytest.approx(tr, abs=3)
+    assert right["ir"] == pytest.approx(ir, abs=8)
+
+
+def test_released_swaps(flickr):
+    theirs, examples = json.loads((DATA / "flickr8k/released_swaps.json").read_text()), flickr.examples[:8]
+    model, bert = aetlab.load_model("clip-vit-b32"), aetlab.load_model("hf:google-bert/bert-base-uncased")
+    images, captions = torch.from_numpy(pixels([e.photo for e in examples])) / 255, [e.captions for e in examples]
+    swapped = first_swap(model, images, captions, masked_lm=bert, substitutes="released", sep_token=True).captions
+    ours = [caption for group in swapped for caption in group]
+    assert sum(caption == entry["swapped"] for caption, entry in zip(ours, theirs, strict=True)) >= 36
+
+
+@pytest.mark.parametrize(
+    ("name", "joint", "image_only"),
+    [
+        ("sga", [100, 100, 54.8, 73.3, 39.5, 45.7], [32.3, 52.6, 18.4, 22.8]),
+        ("sa-aet", [100, 100, 77.4, 73.3, 39.5, 51.9], [41.9, 54.1, 18.4, 22.2]),
+    ],
+)
+def test_success_rates(flickr, name, joint, image_only):
+    run = aetlab.attack(flickr, "clip-vit-b32", name, limit=48, substitutes="released")
+    rates = aetlab.evaluate(run, ["clip-vit-b32", "clip-vit-b16", "siglip-b16"]).rates
+    for kind, theirs in {"asr": joint, "asr_image_only": image_only}.items():
+        ours = rates[rates["metric"].isin([f"tr_{kind}@1", f"ir_{kind}@1"])]["value"].tolist()[-len(theirs) :]
+        assert ours[::2] == pytest.approx(theirs[::2], abs=20)
+        assert ours[1::2] == pytest.approx(theirs[1::2], abs=10)
