@@ -21,3 +21,11 @@ notebooks:
     ablation_steps: 10
     ablation_step_size: null
   07_alpha_metric: {sources: [clip-vit-b32, clip-vit-b16, siglip-b16]}
+  08_fapa:
+    data: imagenet
+    offset: 50
+    limit: 100
+    ablation_limit: 24
+    sources: ["hf:google/vit-base-patch16-224"]
+    targets: [clip-vit-b32, clip-vit-b16, siglip-b16, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]
+    region_weightings: [[1.0, 1.0], [1.1, 0.9], [1.2, 0.8], [1.3, 0.7], [1.4, 0.6], [1.5, 0.5]]

@@ -20,3 +20,9 @@ notebooks:
     <<: *short
     limit: 2
     sources: [clip-vit-b32, clip-vit-b16]
+  08_fapa:
+    sources: ["hf:google/vit-base-patch16-224"]
+    targets: [clip-vit-b32, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]
+    eps: 16/255
+    limit: 2
+    steps: 5

@@ -27,3 +27,19 @@ notebooks:
     ablation_steps: 10
     ablation_step_size: null
   07_alpha_metric: {sources: *all}
+  08_fapa:
+    data: imagenet  # PNA's 1,000 validation images and their labels, in DATA/imagenet.
+    sources: ["timm:pit_b_224.in1k", "timm:cait_s24_224.fb_dist_in1k", "timm:visformer_small.in1k"]
+    targets:
+      - timm:pit_b_224.in1k
+      - timm:cait_s24_224.fb_dist_in1k
+      - timm:visformer_small.in1k
+      - timm:tnt_s_legacy_patch16_224.in1k
+      - timm:levit_256.fb_dist_in1k
+      - timm:convit_base.fb_in1k
+      - timm:inception_v3.tf_in1k
+      - timm:inception_v4.tf_in1k
+      - timm:inception_resnet_v2.tf_in1k
+    foreground_model: timm:vit_small_patch16_224.dino
+    region_weightings: [[1.0, 1.0], [1.1, 0.9], [1.2, 0.8], [1.3, 0.7], [1.4, 0.6], [1.5, 0.5]]
+    ablation_limit: null

@@ -13,3 +13,10 @@ notebooks:
   01_motivation: {seeds: [0, 1]}
   04_main_tables: {ablation_sources: [tiny-clip], ablation_limit: 6}
   07_alpha_metric: {sources: [tiny-clip, tiny-siglip, tiny-albef]}
+  08_fapa:
+    sources: [tiny-vit]
+    targets: [tiny-clip, tiny-resnet]
+    foreground_model: tiny-dino
+    steps: 5
+    step_size: null
+    ablation_limit: 6

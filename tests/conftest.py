@@ -37,9 +37,8 @@ def attack(demo):
     """`aetlab.attack` with tiny models and few steps."""
 
     def run(name, source="tiny-clip", data=demo, **options):
-        quick = {
-            key: value for key, value in {"masked_lm": "tiny-bert", "steps": 3}.items() if key in recipe(name).settings
-        }
+        small = {"masked_lm": "tiny-bert", "foreground_model": "tiny-dino", "steps": 3}
+        quick = {key: value for key, value in small.items() if key in recipe(name).settings}
         return aetlab.attack(data, source, name, **{"limit": 3, **quick, **options})
 
     return run

@@ -58,3 +58,11 @@ def test_success_rates(flickr, name, joint, image_only):
         ours = rates[rates["metric"].isin([f"tr_{kind}@1", f"ir_{kind}@1"])]["value"].tolist()[-len(theirs) :]
         assert ours[::2] == pytest.approx(theirs[::2], abs=20)
         assert ours[1::2] == pytest.approx(theirs[1::2], abs=10)
+
+
+def test_pna():
+    vit = "hf:google/vit-base-patch16-224"
+    run = aetlab.attack(DATA / "imagenet/labels.csv", vit, "pna", limit=48)
+    rates = aetlab.evaluate(run, [vit, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]).rates.query("metric == 'asr'")
+    assert rates["n"].tolist() == [48, 48, 46]
+    assert (rates["value"] * rates["n"] / 100).tolist() == pytest.approx([47, 9, 11], abs=5)

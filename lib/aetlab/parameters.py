@@ -8,7 +8,19 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from aetlab.errors import AetlabError
 from aetlab.recipes import recipe
-from aetlab.settings import Count, Eps, Listed, ModelName, Number, Share, StepSize, TextWeights, Triangle, validated
+from aetlab.settings import (
+    Count,
+    Eps,
+    Listed,
+    ModelName,
+    Number,
+    RegionWeights,
+    Share,
+    StepSize,
+    TextWeights,
+    Triangle,
+    validated,
+)
 
 
 def _attack_name(name: str) -> str:
@@ -42,6 +54,7 @@ class AttackSettings(BaseModel):
     masked_lm: ModelName | None = None
     sep_token: bool | None = None
     antialias: bool | None = None
+    foreground_model: ModelName | None = None
 
 
 class Common(AttackSettings):
@@ -79,6 +92,7 @@ class Parameters(Common):
     corpus_shares: Annotated[list[Share], Listed] = []
     projections: Annotated[list[Literal["mean", "paper"]], Listed] = []
     text_weightings: list[TextWeights] = []
+    region_weightings: list[RegionWeights] = []
     sample_counts: Annotated[list[Count], Listed] = []
 
 

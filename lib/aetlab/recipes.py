@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from aetlab.settings import Settings, validated
 
 AttackLike = str | Callable[..., Any]
 # Besides settings, a stage may ask for these by name.
-PROVIDED = ("draws", "earlier", "projector", "foreground")
+PROVIDED = ("draws", "earlier", "projector")
+HELPER_MODELS = ("masked_lm", "foreground_model")  # Settings that name a model, which the stage gets loaded.
+DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,13 @@ class Recipe:
         return replace(self, settings={**self.settings, **settings})
 
 
-def _retrieval(*stages: str) -> Recipe:
-    return Recipe("retrieval", tuple(f"aetlab.attacks.retrieval.{stage}" for stage in stages), {"eps": 8 / 255})
+def _stages(task: str, *stages: str) -> Recipe:
+    return Recipe(task, tuple(f"aetlab.attacks.{task}.{stage}" for stage in stages), {"eps": DEFAULT_EPS[task]})
 
 
+_retrieval, _classification = partial(_stages, "retrieval"), partial(_stages, "classification")
 _WORDS = {"substitutes": "aligned", "masked_lm": "hf:google-bert/bert-base-uncased", "sep_token": True}
-_PGD = {"steps": 10, "step_size": None}
+_STEPS = {"steps": 10, "step_size": None}
 _SGA = _retrieval("evolution:first_swap", "evolution:evolve", "evolution:last_swap").but(
     **_WORDS,
     steps=10,
@@ -47,15 +51,32 @@ _SGA = _retrieval("evolution:first_swap", "evolution:evolve", "evolution:last_sw
     text_weights=(0.0, 0.0, 1.0),
 )
 _DRA = _SGA.but(triangle="dra", text_weights=(0.6, 0.2, 0.2))
+_BIM = _classification("baselines:iterate").but(**_STEPS)
+_PATCHES = {**_STEPS, "patch_share": 130 / 196, "norm_term": 0.1}
 
 ATTACKS = {
-    "pgd": _retrieval("baselines:pgd").but(**_PGD),
+    "pgd": _retrieval("baselines:pgd").but(**_STEPS),
     "bert-attack": _retrieval("baselines:bert_attack").but(**_WORDS),
-    "sep-attack": _retrieval("baselines:bert_attack", "baselines:pgd").but(**_WORDS, **_PGD),
-    "co-attack": _retrieval("baselines:bert_attack", "baselines:co_attack").but(**_WORDS, **_PGD, text_term=3.0),
+    "sep-attack": _retrieval("baselines:bert_attack", "baselines:pgd").but(**_WORDS, **_STEPS),
+    "co-attack": _retrieval("baselines:bert_attack", "baselines:co_attack").but(**_WORDS, **_STEPS, text_term=3.0),
     "sga": _SGA,
     "dra": _DRA,
     "sa-aet": _DRA.but(triangle="A", clip_trials=True, projection="released"),
+    "fgsm": _classification("baselines:iterate"),
+    "bim": _BIM,
+    "mi": _BIM.but(momentum=1.0),
+    "sim": _BIM.but(copies=5),
+    "sgm": _classification("baselines:sgm").but(**_STEPS, damping=0.5),
+    "tap": _classification("baselines:tap").but(**_STEPS, feature_term=0.01, smoothness_term=5e-5),
+    "pna": _classification("patches:pna").but(**_PATCHES),
+    "fapa": _classification("patches:find_foreground", "patches:fapa").but(
+        **_PATCHES,  # Assumed: the text of the paper that we have has lost these numbers.
+        foreground_model="hf:facebook/dinov2-small",
+        region_weights=(1.3, 0.7),
+        phases="schedule",
+        scale_step=False,
+        swap_regions=False,
+    ),
 }
 
 
@@ -123,9 +144,11 @@ def configured(attack: AttackLike, settings: Mapping[str, Any]) -> Recipe:
 
 def nominal_passes(attack: AttackLike, settings: Mapping[str, Any]) -> tuple[int, int]:
     """Gradient and forward passes per image, for planning. What a run really takes is counted as it goes."""
+    if recipe(attack).task == "classification":
+        return settings.get("steps", 1) * settings.get("copies", 1), int("feature_term" in settings)
     steps = settings.get("steps", 0)
     if "triangle" not in settings:
-        return steps, int(recipe(attack).task == "retrieval" and steps > 0)
+        return steps, int(steps > 0)
     views = 1 + len(settings["scales"])
     trials = settings["samples"] * (steps - 1) * (settings["triangle"] != "none" and settings["samples"] > 1)
     return steps * views + trials - (steps - 1) * bool(trials), trials + 3

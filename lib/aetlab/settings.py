@@ -60,6 +60,7 @@ Count = Annotated[int, Field(ge=1)]
 Eps = Annotated[Number, AfterValidator(_pixel_scale), AfterValidator(_visible)]
 StepSize = Annotated[Number, Field(gt=0), AfterValidator(_pixel_scale)]
 TextWeights = Annotated[tuple[Number, Number, Number], Listed, AfterValidator(_sum_to_one)]
+RegionWeights = Annotated[tuple[Number, Number], Listed]
 Triangle = Literal["none", "A", "B", "C", "D", "E", "F", "whole", "dra"]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 
@@ -85,6 +86,18 @@ class Settings(BaseModel):
     masked_lm: ModelName | None = None
     sep_token: bool | None = None
     text_term: Number | None = None
+    momentum: Number | None = None
+    copies: Annotated[Count, Field(le=20)] | None = None
+    damping: Annotated[Number, Field(le=1)] | None = None
+    feature_term: Number | None = None
+    smoothness_term: Number | None = None
+    patch_share: Share | None = None
+    norm_term: Number | None = None
+    foreground_model: ModelName | None = None
+    region_weights: RegionWeights | None = None
+    phases: Literal["schedule", "random"] | None = None
+    scale_step: bool | None = None
+    swap_regions: bool | None = None
 
 
 def validated(schema: type[Checked], values: Mapping[str, Any], where: str) -> Checked:

@@ -17,7 +17,7 @@ class Adversarial(NamedTuple):
 
     images: Tensor | None = None
     captions: Captions | None = None
-    anchors: Tensor | None = None  # Image features (n, k, d), for a later word swap to move away from.
+    anchors: Tensor | None = None  # A note on each image for a later stage, such as features to move away from.
 
 
 class Ball:
@@ -49,13 +49,18 @@ def ascend(
     steps: int,
     step_size: float,
     momentum: float = 0.0,
+    stride: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Step along the sign of `direction(step, previous, current)`. Returns the last two images."""
+    """Step along the sign of `direction(step, previous, current)`. Returns the last two images.
+
+    `stride[step]`, if given, scales that step pixel by pixel.
+    """
     previous, current, velocity = start, start, torch.zeros_like(start)
     for step in range(steps):
         heading = direction(step, previous, current)
         if momentum:
             size = heading.abs().mean((1, 2, 3), keepdim=True).clamp(min=torch.finfo(heading.dtype).tiny)
             heading = velocity = momentum * velocity + heading / size
-        previous, current = current, ball.clip(current + step_size * heading.sign())
+        move = heading.sign() if stride is None else heading.sign() * stride[step]
+        previous, current = current, ball.clip(current + step_size * move)
     return previous, current

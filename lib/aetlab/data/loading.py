@@ -110,6 +110,8 @@ class _Finder:
         if (self.root / name).is_file():
             return self.root / name
         wanted = Path(name.lower())
+        if wanted.name not in self._by_name and wanted.suffix == ".jpeg":
+            wanted = wanted.with_suffix(".png")  # PNA's label file names the JPEGs that its PNGs were made from.
         namesakes = self._by_name.get(wanted.name, [])
         matches = [path for path in namesakes if Path(str(path).lower()).parts[-len(wanted.parts) :] == wanted.parts]
         # A root that is the folder of photos itself stands for whatever folder the file names.

@@ -83,9 +83,9 @@ class Article:
         for table in paper:
             means = published.black_box_means(table)
             variants = shown.index.get_level_values("variant")
-            shown[f"published: Table {table}"] = [f"{means[v]:.1f}" if v in means else "" for v in variants]
-            estimates[f"published_mean_table_{table}"] = estimates["variant"].map(means)
-        theirs = " Published values are mean black-box ASR on the paper's own models and data." * bool(paper)
+            shown[f"published ({table})"] = [f"{means[v]:.1f}" if v in means else "" for v in variants]
+            estimates[f"published_mean ({table})"] = estimates["variant"].map(means)
+        theirs = " Published values, by table, are mean black-box ASR on the paper's own models and data." * bool(paper)
         return self._captioned(name, f"{title}.{theirs}", shown, estimates, queries)
 
     def gaps(

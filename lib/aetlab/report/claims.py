@@ -38,6 +38,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     if "floor" in claim:
         return _judge_floor(claim, queries)
     queries, metric = transferred(queries), claim.get("metric", "asr@1")
+    if "family" in claim:
+        queries = queries[queries["target"].map(published.family) == claim["family"]]
     variants = dict(list(queries.groupby("variant", sort=False)))
     pairs = [
         (first, second)

@@ -114,11 +114,13 @@ def heat_map(estimates: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
-def pictures(rows: dict[str, Sequence[Any]], names: Sequence[str], side: float = 2.1) -> Figure:
-    """A row of pictures for each label, and a column for each name."""
+def pictures(
+    rows: dict[str, Sequence[Any]], names: Sequence[str], side: float = 2.1, top: float | None = None
+) -> Figure:
+    """A row of pictures for each label, and a column for each name. Maps are coloured from 0 to `top`."""
     figure, panels = canvas(len(rows), len(names), side * len(rows) + 0.3, side * len(names) + 0.4)
     for axes, picture in zip(panels, itertools.chain(*rows.values()), strict=True):
-        axes.imshow(picture, cmap="cividis")
+        axes.imshow(picture, cmap="cividis", vmin=0, vmax=top)
         axes.set(xticks=[], yticks=[])
     for axes, name in zip(panels, names, strict=False):
         axes.set_title(name)

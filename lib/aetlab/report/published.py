@@ -1,6 +1,7 @@
 """The papers' numbers and claims, which are data under params/published."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,10 +64,16 @@ def are_papers_models(names: Any, task: str) -> bool:
 
 def departures(record: Mapping[str, Any], baseline: str) -> str:
     """The settings in which a run differs from the paper's, of those that no study varies."""
-    found = []
+    found, assumed = [], paper(record["task"]).get("assumed", ())
     for name, theirs in paper(record["task"])["settings"].items():
         ours = {**record["settings"], "baseline": baseline}.get(name)
         text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
         if ours is not None and text != theirs:
-            found.append(f"{name} {text} (paper: {theirs})")
+            found.append(f"{name} {text} (paper: {theirs}{', assumed' * (name in assumed)})")
     return "; ".join(found)
+
+
+def family(model: str) -> str:
+    """FAPA's tables group their targets as ViTs and CNNs. Told from the name."""
+    patterns = paper("classification")["families"]
+    return next((name for name, pattern in patterns.items() if re.search(pattern, model.lower())), "other")

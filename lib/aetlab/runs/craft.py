@@ -42,7 +42,8 @@ def craft(job: Job, indices: Sequence[int], batch_size: int | None = None) -> li
 
 
 def batch_size_for(model: Model) -> int:
-    return max(1, model.images_per_pass // VIEWS_PER_IMAGE)
+    """Enough images to fill a pass."""
+    return max(1, model.images_per_pass // (VIEWS_PER_IMAGE if model.task == "retrieval" else 1))
 
 
 def attack_images(job: Job, indices: Sequence[int], batch_size: int | None) -> Iterator[int]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo, pixels
-from aetlab.errors import AetlabError
+from aetlab.errors import AetlabError, refuse_any
 from aetlab.hashing import code_digest, digest
 from aetlab.models.model import Model
 from aetlab.progress import progress
@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     frame: Frame
     task: str
     reranks: bool
+    classes: int  # Zero for a retrieval model.
 
 
 def facts(model: Model, store: Store) -> Facts:
@@ -32,10 +33,17 @@ def facts(model: Model, store: Store) -> Facts:
     def look() -> Entry:
         if model.task not in ("retrieval", "classification"):
             raise AetlabError(f"{model.name} is a model for {model.task}, and cannot be a source or a target.")
-        return {"frame": vars(model.frame), "task": model.task, "reranks": hasattr(model.module, "match")}
+        blank = torch.zeros(1, 3, model.frame.size, model.frame.size, device=model.device)
+        classes = model.logits(blank).shape[1] if model.task == "classification" else 0
+        return {"frame": vars(model.frame), "facts": [model.task, hasattr(model.module, "match"), classes]}
 
-    entry = store.remember("models", model.identity, look)
-    return Facts(Frame(**entry["frame"]), entry["task"], entry["reranks"])
+    entry = store.remember("facts", model.identity, look)
+    return Facts(Frame(**entry["frame"]), *entry["facts"])
+
+
+def check_labels(dataset: Dataset, model: str, classes: int) -> None:
+    beyond = [f"{e.name} has the label {e.label}" for e in dataset.examples if 0 < classes <= (e.label or 0)]
+    refuse_any(beyond, f"{dataset.name} does not fit {model}, whose classes are 0 to {classes - 1}")
 
 
 def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
@@ -65,7 +73,7 @@ def _finite(values: Tensor, model: Model) -> np.ndarray:
 @torch.no_grad()
 def image_outputs(model: Model, photos: Sequence[Photo], store: Store) -> np.ndarray:
     """Unit features, or a classifier's logits, of photos that the model frames in its own way."""
-    frame, task, _ = facts(model, store)
+    frame, task, *_ = facts(model, store)
     framed = [photo.framed(frame) for photo in photos]
     keys = [digest(model.identity, code_digest("data/images.py"), photo.digest) for photo in framed]
     by_key = dict(zip(keys, framed, strict=True))

@@ -17,11 +17,19 @@ from aetlab.fingerprint import fingerprint
 from aetlab.hashing import code_digest, digest
 from aetlab.models.loading import load_model
 from aetlab.models.model import Model
-from aetlab.recipes import PROVIDED, AttackLike, attack_name, configured, import_function, keywords
-from aetlab.runs.features import corpus, facts, text_features
+from aetlab.recipes import (
+    DEFAULT_EPS,
+    HELPER_MODELS,
+    PROVIDED,
+    AttackLike,
+    attack_name,
+    configured,
+    import_function,
+    keywords,
+)
+from aetlab.runs.features import check_labels, corpus, facts, text_features
 from aetlab.runs.store import Store
 
-DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
 _HARNESS = ("attacks/*.py", "runs/budget.py", "data/images.py", "models/model.py")
 
 log = logging.getLogger(__name__)
@@ -40,11 +48,13 @@ class Job:
     ) -> None:
         recipe = configured(attack, settings)
         self.source, self.attack, self.seed, self.store = source, attack_name(attack), seed, store
-        self.frame, self.task, _ = facts(source, store)
+        self.frame, self.task, _, self.classes = facts(source, store)
         if recipe.task not in (None, self.task):
             raise AetlabError(f"{self.attack} is a {recipe.task} attack, and {source.name} is a {self.task} model.")
         self.dataset = dataset.for_task(self.task)
+        check_labels(self.dataset, source.name, self.classes)
         self.settings = dict(recipe.settings)
+        self.helpers = {name: load_model(self.settings[name]) for name in HELPER_MODELS if name in self.settings}
         if self.settings["eps"] is None:
             self.settings["eps"] = DEFAULT_EPS[self.task]
         self.stages = [self._stage(stage, built_in=recipe.task is not None) for stage in recipe.stages]
@@ -61,22 +71,22 @@ class Job:
         values = {
             name: self._identity_of(name)
             for name in takes
-            if built_in or name not in self.settings or name == "masked_lm"
+            if built_in or name not in self.settings or name in self.helpers
         }
         machine = (self.source.identity, self.source.device.type)
         return Stage(function, tuple(takes), digest(code, code_digest(*_HARNESS), machine, seed, values))
 
     def _identity_of(self, name: str) -> object:
-        if name == "masked_lm":
-            return self.argument(name).identity
+        if name in self.helpers:
+            return self.helpers[name].identity
         if name == "projector" and self.settings["projection"] != "none":
             return self.settings["projection"], digest(corpus(self.dataset, self.settings["corpus_share"]))
         return self.settings.get(name)
 
     def argument(self, name: str) -> Any:
         """A stage's keyword argument, of those that are the same for every image."""
-        if name == "masked_lm":
-            return self._masked_lm
+        if name in self.helpers:
+            return self.helpers[name]
         return self._projector if name == "projector" else self.settings[name]
 
     def keys(self, example: Example) -> list[str]:
@@ -85,10 +95,6 @@ class Job:
             truth = example.captions if self.task == "retrieval" else example.label
             keys.append(digest(stage.identity, example.photo.digest, truth, keys * ("earlier" in stage.takes)))
         return keys
-
-    @functools.cached_property
-    def _masked_lm(self) -> Model:
-        return load_model(self.settings["masked_lm"])
 
     @functools.cached_property
     def _projector(self) -> Tensor | None:

@@ -14,7 +14,7 @@ from aetlab.errors import AetlabError, refuse_any
 from aetlab.models.locate import locate, pending_download
 from aetlab.models.model import default_device
 from aetlab.models.names import tuned_for
-from aetlab.recipes import attack_name, nominal_passes, recipe
+from aetlab.recipes import HELPER_MODELS, attack_name, nominal_passes, recipe
 from aetlab.report import published
 from aetlab.runs.bench import matmul_rate
 from aetlab.runs.profiles import Notebook, tagged_code
@@ -50,7 +50,7 @@ class Plan:
         self.requests = {notebook.name: _Listener(notebook).heard for notebook in notebooks}
         every = [request for heard in self.requests.values() for request in heard]
         self.data = dict.fromkeys((request.data, request.images) for request in every)
-        helpers = [r.settings[key] for r in every for key in ("masked_lm", "foreground_model") if key in r.settings]
+        helpers = [r.settings[key] for r in every for key in HELPER_MODELS if key in r.settings]
         self.pairings = {(r.data, tuned_for(name, r.data)): None for r in every for name in (r.source, *r.targets)}
         self.models = list(dict.fromkeys([*(name for _, name in self.pairings), *helpers]))
         # Sets that are on disk are read now, which checks them. The others have a known size.

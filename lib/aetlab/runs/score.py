@@ -6,21 +6,30 @@ import pandas as pd
 
 from aetlab.errors import AetlabError, unknown
 from aetlab.models.model import Model
-from aetlab.runs.features import facts
+from aetlab.runs.features import check_labels, facts
 from aetlab.runs.run import Run
+from aetlab.runs.score_classification import score_classification
 from aetlab.runs.score_retrieval import score_retrieval
 from aetlab.runs.store import Store
 
+IMAGENET_CLASSES = 1000
 BASELINES = ("framed", "original")
 
 
-def check_targets(task: str, targets: Sequence[Model], store: Store) -> None:
+def check_targets(run: Run, targets: Sequence[Model], store: Store) -> None:
     names = [target.name for target in targets]
     if not names or len(set(names)) < len(names):
         raise AetlabError(f"Give one or more targets with different names, not {names}. See aetlab.load_model.")
     for target in targets:
-        if facts(target, store).task != task == "retrieval":
-            raise AetlabError(f"{target.name} is a classifier, and cannot score a retrieval attack.")
+        classes = facts(target, store).classes
+        if run.record["task"] == "retrieval":
+            if classes:
+                raise AetlabError(f"{target.name} is a classifier, and cannot score a retrieval attack.")
+            continue
+        classes = classes or IMAGENET_CLASSES  # A dual encoder classifies by ImageNet's class names.
+        check_labels(run.dataset, target.name, classes)
+        if run.record.get("classes", classes) != classes:
+            raise AetlabError(f"{target.name} has {classes} classes, and the source has {run.record['classes']}.")
 
 
 def score(run: Run, targets: Sequence[Model], baseline: str, shortlist: int | None, store: Store) -> pd.DataFrame:
@@ -31,12 +40,15 @@ def score(run: Run, targets: Sequence[Model], baseline: str, shortlist: int | No
     """
     if baseline not in BASELINES:
         raise unknown("baseline", baseline, BASELINES)
-    check_targets(run.record["task"], targets, store)
+    check_targets(run, targets, store)
     examples = run.dataset.examples
     clean = [run.clean_photo(pair) if baseline == "framed" else examples[pair.index].photo for pair in run.pairs]
     tables = []
     for target in targets:
-        queries = score_retrieval(run, target, clean, shortlist, store)
+        if run.record["task"] == "retrieval":
+            queries = score_retrieval(run, target, clean, shortlist, store)
+        else:
+            queries = score_classification(run, target, clean, store)
         labels = {key: run.record[key] for key in ("source", "attack", "seed")} | {"target": target.name}
         tables.append(queries.assign(**labels)[[*labels, *queries.columns]])
     return pd.concat(tables, ignore_index=True)

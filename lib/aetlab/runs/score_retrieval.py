@@ -34,7 +34,7 @@ def score_retrieval(
         "image_only": (photos, originals),
         "text_only": (clean, captions),
     }
-    frame, _, reranks = facts(target, store)
+    frame, _, reranks, _ = facts(target, store)
     shortlist = (shortlist or (256 if len(examples) >= 5000 else 128)) if reranks else 0
     code = code_digest("tasks/retrieval.py", "runs/score_retrieval.py", "data/images.py")
     keys = {
