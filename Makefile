@@ -30,7 +30,9 @@ lab: $(READY)
 		jupyter lab --notebook-dir=notebooks $(ARGS)
 
 bench: $(READY)
-	$(BIN)/aetlab bench $(ARGS)
+	$(BIN)/aetlab bench --source clip-vit-b16
+	$(BIN)/aetlab bench --source hf:google/vit-base-patch16-224 --limit 2
+	$(BIN)/aetlab bench --describer hf:HuggingFaceTB/SmolVLM-256M-Instruct
 
 # Records the versions that are installed now as the ones to install.
 pins: $(READY)

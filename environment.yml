@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - make
+  - openjdk=11  # For the caption metrics. SPICE does not run on Java 15 or later.
   - pip
   - pip:
       - --constraint constraints.txt

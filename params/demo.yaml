@@ -16,6 +16,8 @@ notebooks:
     corpus_shares: [0.4, 1.0]
     sample_counts: [1, 3, 5]
   04_main_tables: {limit: 8, steps: 10, ablation_limit: 3, ablation_steps: 3, ablation_step_size: 3/255}
+  05_cross_task: *short
+  06_mllm: {limit: 2, eps: 16/255, steps: 4, step_size: 4/255}
   07_alpha_metric:
     <<: *short
     limit: 2

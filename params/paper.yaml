@@ -26,6 +26,18 @@ notebooks:
     ablation_limit: null
     ablation_steps: 10
     ablation_step_size: null
+  05_cross_task:
+    caption_data: coco
+    captioner: hf:Salesforce/blip-image-captioning-base
+    require_metrics: true
+    grounding_data: refcoco+  # In DATA/refcoco+, as docs/data.md lays it out.
+    grounder: albef-refcoco
+  06_mllm:
+    limit: 100
+    steps: 100
+    step_size: 0.5/255
+    # The paper asks GPT-4, Claude-3 and Qwen-VL. Hosted models are used only if you add them: docs/cross-task.md.
+    llms: ["hf:HuggingFaceTB/SmolVLM-256M-Instruct"]
   07_alpha_metric: {sources: *all}
   08_fapa:
     data: imagenet  # PNA's 1,000 validation images and their labels, in DATA/imagenet.

@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("bench", _bench, "time each attack on this machine")
     add("--source", default="clip-vit-b16", metavar="MODEL")
     add("--data", default="demo")
+    add("--describer", metavar="MODEL", help="time this image-to-text model instead of attacks")
     add("--attacks", metavar="NAME,NAME", help="default: all")
     add("--limit", type=int, metavar="N", help="images to time (default: one batch)")
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE")
@@ -125,10 +126,13 @@ def _validate(**options: Any) -> None:
     validate(**options)
 
 
-def _bench(**options: Any) -> None:
-    from aetlab.runs.bench import bench
+def _bench(describer: str | None, **options: Any) -> None:
+    from aetlab.runs.bench import bench, bench_generation
 
-    print(bench(settings=_settings(options.pop("set")), **options))
+    if describer:
+        print(bench_generation(describer, options["data"], options["limit"]))
+    else:
+        print(bench(settings=_settings(options.pop("set")), **options))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,7 +1,9 @@
 """Reading text and writing files whole."""
 
+import json
 import uuid
 from pathlib import Path
+from typing import Any
 
 from aetlab.errors import AetlabError
 
@@ -13,6 +15,13 @@ def read_text(path: Path) -> str:
         raise AetlabError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
         raise AetlabError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise AetlabError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

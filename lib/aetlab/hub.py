@@ -58,7 +58,7 @@ def hub_folder(repo: str, weights: tuple[str, ...]) -> Path:
         disable_progress_bars()
     try:
         for pattern in weights:
-            wanted = ["*.json", "*.txt", "*.model", pattern]
+            wanted = ["*.json", "*.txt", "*.model", "*.jinja", pattern]
             folder = Path(snapshot_download(repo, allow_patterns=wanted, ignore_patterns=["*/*"]))
             if any(folder.glob(pattern)):
                 return folder

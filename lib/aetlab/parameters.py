@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from aetlab.errors import AetlabError
+from aetlab.models.names import is_hosted, parse_hosted_name, parse_model_name
 from aetlab.recipes import recipe
 from aetlab.settings import (
     Count,
@@ -19,16 +19,13 @@ from aetlab.settings import (
     StepSize,
     TextWeights,
     Triangle,
+    checked_by,
     validated,
 )
 
 
-def _attack_name(name: str) -> str:
-    try:
-        recipe(name)
-    except AetlabError as error:
-        raise ValueError(error) from None
-    return name
+def _describer_name(name: str) -> object:
+    return parse_hosted_name(name) if is_hosted(name) else parse_model_name(name)
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -38,6 +35,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 Distinct = AfterValidator(_distinct)
+Describer = Annotated[str, checked_by(_describer_name)]
 Models = Annotated[list[ModelName], Listed, Distinct]
 
 
@@ -77,7 +75,7 @@ class Common(AttackSettings):
 class Parameters(Common):
     """Also those of particular notebooks, whose defaults are in their parameters cells."""
 
-    attacks: Annotated[list[Annotated[str, AfterValidator(_attack_name)]], Listed] = []
+    attacks: Annotated[list[Annotated[str, checked_by(recipe)]], Listed] = []
     more_data: Annotated[list[str], Listed] = []
     example_data: str = "demo"
     examples: Annotated[Count, Field(le=20)] = 3
@@ -93,6 +91,13 @@ class Parameters(Common):
     projections: Annotated[list[Literal["mean", "paper"]], Listed] = []
     text_weightings: list[TextWeights] = []
     region_weightings: list[RegionWeights] = []
+    captioner: Describer = ""
+    caption_data: str = "demo"
+    require_metrics: bool = False
+    grounder: ModelName = ""
+    grounding_data: str = "demo"
+    llms: Annotated[list[Describer], Listed, Distinct] = []
+    judge: ModelName = ""
     sample_counts: Annotated[list[Count], Listed] = []
 
 

@@ -16,6 +16,11 @@ def cache() -> Path:
     return _from_environment("AETLAB_CACHE", user_cache_path("aetlab"))
 
 
+def paid_replies() -> Path:
+    """Apart from the store, so that emptying that to validate a report costs no request."""
+    return _from_environment("AETLAB_REPLIES", cache() / "paid-replies")
+
+
 def downloads() -> Path:
     """Beside the hub's own cache, so that clearing or moving the store costs no download."""
     from huggingface_hub.constants import HF_ASSETS_CACHE

@@ -1,6 +1,7 @@
 """What an attack's settings may be. Light enough to check arguments with."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -38,12 +39,17 @@ def _sum_to_one(weights: tuple[float, ...]) -> tuple[float, ...]:
     return weights
 
 
-def _model_name(name: str) -> str:
-    try:
-        parse_model_name(name)
-    except AetlabError as error:
-        raise ValueError(error) from None
-    return name
+def checked_by(check: Callable[[str], object]) -> AfterValidator:
+    """Accepts the names that `check` does not refuse."""
+
+    def validate(name: str) -> str:
+        try:
+            check(name)
+        except AetlabError as error:
+            raise ValueError(error) from None
+        return name
+
+    return AfterValidator(validate)
 
 
 def listed(value: Any) -> Any:
@@ -62,7 +68,7 @@ StepSize = Annotated[Number, Field(gt=0), AfterValidator(_pixel_scale)]
 TextWeights = Annotated[tuple[Number, Number, Number], Listed, AfterValidator(_sum_to_one)]
 RegionWeights = Annotated[tuple[Number, Number], Listed]
 Triangle = Literal["none", "A", "B", "C", "D", "E", "F", "whole", "dra"]
-ModelName = Annotated[str, AfterValidator(_model_name)]
+ModelName = Annotated[str, checked_by(parse_model_name)]
 
 
 class Settings(BaseModel):
@@ -111,5 +117,6 @@ def validated(schema: type[Checked], values: Mapping[str, Any], where: str) -> C
             if problem["type"] in ("extra_forbidden", "invalid_key"):
                 lines.append(str(unknown("parameter", key, schema.model_fields)))
             else:
-                lines.append(f"{key} = {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}")
+                given = re.sub(r"://\S+", "://…", repr(problem["input"]))  # An address may hold a key.
+                lines.append(f"{key} = {given}: {problem['msg'].removeprefix('Value error, ')}")
         raise AetlabError(f"{where}: " + "\n  ".join(lines)) from None

@@ -8,12 +8,14 @@ import torch
 
 from aetlab import api
 from aetlab.data.dataset import Dataset
-from aetlab.data.loading import load_data
+from aetlab.data.grounding import Scene
+from aetlab.models.loading import load_model
 from aetlab.parameters import from_notebook
-from aetlab.report import published
+from aetlab.report import examples, published
 from aetlab.report.article import Article
+from aetlab.runs import downstream
 from aetlab.runs.features import shuffled, text_features
-from aetlab.runs.requests import Request, Variants, requests
+from aetlab.runs.requests import Request, Variants, load_for, requests
 from aetlab.runs.run import Run
 from aetlab.runs.store import Store
 
@@ -25,7 +27,7 @@ class Study:
         first_time = not any(isinstance(value, Study) for value in namespace.values())
         self.parameters = from_notebook(namespace, first_time)
         self.report = Article(notebook, self.parameters)
-        self._datasets: dict[str, Dataset] = {}
+        self._data: dict[tuple[object, str], tuple[Dataset, list[Scene]]] = {}
 
     def sweep(self, variants: Variants, **overrides: Any) -> pd.DataFrame:
         """Run each variant from every source and seed, and score it on every target. One row per query.
@@ -33,17 +35,17 @@ class Study:
         `variants` is a list of attacks (names or functions), or maps labels to choices such as
         `{"attack": "dra", "samples": 3}`. The attack is SA-AET unless one is named. `overrides` are choices
         for all of them. Besides settings, a choice may be data, sources, targets, limit, offset or seeds.
+        With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
         """
+        asked = list(requests(self.parameters, variants, overrides))
+        if asked[0].task != "own":
+            return self._downstream(asked)
         tables = []
-        for request in list(requests(self.parameters, variants, overrides)):
+        for request in asked:
             run = self._attack(request)
             queries = api.evaluate(run, request.targets, baseline=self.parameters.baseline).queries
-            changes = published.departures(run.record, self.parameters.baseline)
-            labels = {"variant": request.variant, "data": run.dataset.name, "gallery": len(run.dataset)}
-            tables.append(
-                queries.assign(**labels, departures=changes, passes=run.record["per_image"]["gradient_passes"])
-            )
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+            tables.append(queries.assign(**_labels(request, run, self.parameters.baseline)))
+        return pd.concat(tables, ignore_index=True)
 
     def run(self, attack: Any, **choices: Any) -> Run:
         """The pairs themselves, from the first source and seed."""
@@ -55,14 +57,50 @@ class Study:
         source, captions = api.model_for(self.parameters.sources[0], dataset), shuffled(dataset.captions)
         return torch.from_numpy(text_features(source, captions, Store())).double()
 
-    def _dataset(self, data: Any, images: str | None) -> Dataset:
-        if not isinstance(data, str):
-            return load_data(data, images)
-        if data not in self._datasets:
-            self._datasets[data] = load_data(data, images)
-        return self._datasets[data]
+    def _dataset(self, data: Any, images: str | None, task: str = "own") -> Dataset:
+        key = (data if isinstance(data, str) else id(data), task)
+        if key not in self._data:
+            self._data[key] = load_for(task, data, images)
+        return self._data[key][0]
 
     def _attack(self, request: Request) -> Run:
-        part = {"limit": request.limit, "offset": request.offset, "seed": request.seed}
-        dataset = self._dataset(request.data, request.images)
+        dataset, limit = self._dataset(request.data, request.images, request.task), request.limit
+        if request.task == "grounding":  # Only the first images have scenes.
+            limit = len(range(len(self._data[request.data, request.task][1]))[request.offset :][:limit])
+        part = {"limit": limit, "offset": request.offset, "seed": request.seed}
         return api.attack(dataset, request.source, request.attack, **part, **request.settings)
+
+    def _downstream(self, asked: list[Request]) -> pd.DataFrame:
+        clean, attacked, first, store = [], [], asked[0], Store()
+        for request in asked:
+            run = self._attack(request)
+            shared = {"source": run.record["source"], "seed": request.seed, "frame": run.frame, "caption": -1}
+            shared |= _labels(request, run, None)
+            for pair, name in zip(run.pairs, examples.names(run), strict=True):
+                attacked.append({**shared, "image": pair.index, "name": name, "photo": pair.photo})
+                clean.append({**attacked[-1], "variant": downstream.NO_ATTACK, "photo": run.clean_photo(pair)})
+        rows = pd.DataFrame(clean + attacked).drop_duplicates(["source", "seed", "variant", "image"], ignore_index=True)
+
+        def score(target: str) -> pd.DataFrame:
+            if first.task == "captioning":
+                return downstream.score_captioning(rows, run.dataset, target, store)
+            if first.task == "description":
+                return downstream.score_description(rows, run.dataset, target, load_model(self.parameters.judge), store)
+            return downstream.score_grounding(rows, *self._data[first.data, first.task], load_model(target), store)
+
+        tables = [
+            score(each).assign(target=each if isinstance(each, str) else load_model(each).name)
+            for each in first.targets
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+
+def _labels(request: Request, run: Run, baseline: str | None) -> dict[str, Any]:
+    return {
+        "variant": request.variant,
+        "task": request.task,
+        "data": run.dataset.name,
+        "gallery": len(run.dataset),
+        "departures": published.departures(run.record, baseline, request.task),
+        "passes": run.record["per_image"]["gradient_passes"],
+    }

@@ -1,7 +1,8 @@
 # Jia et al., "Semantic-Aligned Adversarial Evolution Triangle for High-Transferability Vision-Language Attack".
 # Tables I to IV are in sa-aet-tables.csv, as printed. Figures 1, 3, 5, 6 and 10 have no numbers in the text.
-models: [albef, tcl, albef-coco, tcl-coco, clip-vit-b16, clip-rn101]
+models: [albef, tcl, albef-coco, tcl-coco, albef-refcoco, clip-vit-b16, clip-rn101, "hf:Salesforce/blip-image-captioning-base"]
 settings: {eps: 8/255, steps: 10, step_size: 2/255, substitutes: released, antialias: false, sep_token: false, baseline: original}
+settings_for: {description: {eps: 16/255, steps: 100, step_size: 0.5/255}}
 
 # Queries right at rank 1 when clean, [TR, IR], from the rank files that come with the authors' code.
 data:
@@ -14,6 +15,26 @@ data:
     captions: 25010
     right_when_clean:
       {albef-coco: [3879, 15174], tcl-coco: [3780, 14752], clip-vit-b16: [2621, 8259], clip-rn101: [2447, 7600]}
+  refcoco+:
+    images: 3000
+
+tables:
+  V:
+    about: From ALBEF. Grounding accuracy on RefCOCO+, and BLIP's captions on COCO. Lower is a stronger attack.
+    columns: [val, testA, testB, BLEU-4, METEOR, ROUGE-L, CIDEr, SPICE]
+    rows:
+      no attack: [58.46, 65.89, 46.25, 39.7, 31.0, 60.0, 133.3, 23.8]
+      sga: [50.56, 57.42, 40.66, 28.0, 24.6, 51.2, 91.4, 17.7]
+      dra: [49.70, 56.32, 40.54, 27.2, 24.2, 50.7, 88.3, 17.2]
+      sa-aet: [47.44, 53.27, 38.58, 21.0, 20.5, 45.2, 65.7, 13.6]
+  VI:
+    about: From ALBEF, on 100 Flickr30K images. Attack success, in percent.
+    columns: [GPT-4, Claude-3, Qwen-VL]
+    rows:
+      no attack: [0.0, 0.0, 0.0]
+      sga: [6.0, 18.0, 6.0]
+      dra: [16.0, 22.0, 15.0]
+      sa-aet: [18.0, 24.0, 16.0]
 
 # A claim says that every variant in `better` beats every one in `than` (`*` matches anything), on `metric`
 # (by default black-box ASR@1). The paper's own difference is read from `table`, or given as `published`.
@@ -118,6 +139,49 @@ claims:
     notebook: 04_main_tables
     better: [all three parts]
     than: [no projection]
+
+  # Here a lower score is a stronger attack, so the weaker attack is the "better" one.
+  - claim: SA-AET harms captioning
+    where: Table V
+    notebook: 05_cross_task
+    <<: &captioning {task: captioning, metric: cider, continuous: rouge_l}
+    better: [no attack]
+    than: [sa-aet]
+    published: 67.6
+  - claim: SA-AET harms captioning more than SGA and DRA
+    where: Table V
+    notebook: 05_cross_task
+    <<: *captioning
+    better: [sga, dra]
+    than: [sa-aet]
+    published: 22.6
+  - claim: SA-AET harms grounding
+    where: Table V, mean of the splits
+    notebook: 05_cross_task
+    <<: &grounding {task: grounding, metric: accuracy, continuous: iou}
+    better: [no attack]
+    than: [sa-aet]
+    published: 10.44
+  - claim: SA-AET harms grounding more than SGA and DRA
+    where: Table V, mean of the splits
+    notebook: 05_cross_task
+    <<: *grounding
+    better: [sga, dra]
+    than: [sa-aet]
+    published: 2.42
+
+  - claim: SA-AET misleads multimodal LLMs
+    where: Table VI, mean of the models
+    notebook: 06_mllm
+    better: [sa-aet]
+    than: [no attack]
+    published: 19.33
+  - claim: SA-AET misleads them more than SGA and DRA
+    where: Table VI, mean of the models
+    notebook: 06_mllm
+    better: [sa-aet]
+    than: [sga, dra]
+    published: 1.67
 
   - claim: SA-AET has a higher alpha than SGA and DRA
     where: Fig. 10

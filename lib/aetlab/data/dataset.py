@@ -23,6 +23,7 @@ class Example:
     photo: Photo
     captions: tuple[str, ...] = ()
     label: int | None = None
+    written: tuple[str, ...] = ()  # The captions before cleaning, as references for captioning.
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ def load_embedded() -> Dataset:
             photos[region["photo"]].region(tuple(region["box"])),
             tuple(map(clean_caption, region["captions"])),
             region.get("label"),
+            tuple(region["captions"]),
         )
         for name, region in notes["regions"].items()
     )

@@ -23,7 +23,7 @@ HUB_SETS = {
 
 def missing_files(name: str) -> list[str]:
     """What `load_data(name)` would download."""
-    if name not in HUB_SETS or (places.data() / name).is_dir():
+    if name not in HUB_SETS or (places.data() / name).exists() or Path(name).exists():
         return []
     repo, *files = HUB_SETS[name]
     return [f"datasets/{repo}/{file}" for file in files if not downloaded(repo, file, "dataset")]

@@ -61,7 +61,7 @@ def load_data(data: str | Path | Dataset, images: str | Path | None = None) -> D
     name = str(data) if re.fullmatch(r"[\w+-]+", str(data)) else folder.resolve().name
     if path.is_file() and name != data:
         name = f"{name}/{path.name}"
-    return Dataset(name, origin, _examples(path, _test_split(path, records), _Finder(root or folder)))
+    return Dataset(name, origin, checked_examples(path, _test_split(path, records), root or folder))
 
 
 def _read_folder(folder: Path) -> tuple[Path, list[Record]]:
@@ -123,11 +123,12 @@ class _Finder:
         return matches[0]
 
 
-def _examples(path: Path, records: list[Record], find: _Finder) -> tuple[Example, ...]:
+def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Example, ...]:
     if not records:
         raise AetlabError(f"{path} is empty: it lists no images.")
     if (count := len({record.image for record in records})) > MOST_IMAGES:
         raise AetlabError(f"{path} lists {count:,} images, past the limit of {MOST_IMAGES:,}.")
+    find = _Finder(root)
     captioned = any(record.captions is not None for record in records)
     problems: list[tuple[int, str]] = []
     by_file: dict[Path, list[int]] = defaultdict(list)
@@ -151,12 +152,14 @@ def _examples(path: Path, records: list[Record], find: _Finder) -> tuple[Example
 
     def example(file: Path) -> Example | None:
         rows = [records[index] for index in by_file[file]]
-        captions = tuple(clean_caption(str(text)) for row in rows for text in row.captions or ())
+        written = tuple(str(text) for row in rows for text in row.captions or ())
         try:
             labels: set[int | None] = {None} if captioned else {class_index(row.label) for row in rows}
             if len(labels) > 1:
                 raise AetlabError("has several labels")
-            return Example(rows[0].image, Photo.checked(file), captions, labels.pop())
+            return Example(
+                rows[0].image, Photo.checked(file), tuple(map(clean_caption, written)), labels.pop(), written
+            )
         except AetlabError as error:
             note(by_file[file][0], error)
             return None

@@ -112,7 +112,7 @@ class MaskedLM(nn.Module):
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """transformers reports unused weights at length. Missing ones matter, and are errors here."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -125,7 +125,7 @@ def _quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-@_quiet()
+@quiet()
 def build(folder: Path) -> nn.Module:
     def read(kind: Any, **options: Any) -> Any:
         return kind.from_pretrained(folder, trust_remote_code=False, **options)

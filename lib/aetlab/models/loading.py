@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -22,6 +23,7 @@ _CODE = {
     "hf": ("models/hf.py", "models/fusion.py"),
     "albef": ("models/albef.py", "models/fusion.py"),
     "classifier": ("models/classifier.py",),
+    "describer": ("models/describer.py",),
     "tiny": ("models/*.py", "data/embedded.py"),
 }
 
@@ -34,11 +36,22 @@ def load_model(model: ModelLike, name: str | None = None) -> Model:
         return _own(model, name or type(model).__name__)
     if not isinstance(model, str):
         raise AetlabError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
-    located = locate(model)
+    return _located(name or model, locate(model))
+
+
+def load_describer(name: str) -> Model:
+    """An image-to-text model of transformers."""
+    located = locate(name)
+    if located.loader != "hf" and name != "tiny-smolvlm":
+        raise AetlabError(f"{name} does not write text. Give hf:REPO_OR_FOLDER of an image-to-text model.")
+    return _located(name, replace(located, loader="describer") if located.loader == "hf" else located)
+
+
+def _located(name: str, located: Located) -> Model:
     contents = [(path.name, _contents(path, path.stat().st_mtime_ns, path.stat().st_size)) for path in located.files]
     labels = [argument for argument in located.arguments if isinstance(argument, str)]
     weights = digest(contents, labels)
-    return _named(name or model, located, weights, default_device())
+    return _named(name, located, weights, default_device())
 
 
 @functools.cache

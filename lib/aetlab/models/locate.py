@@ -89,7 +89,7 @@ def _files(folder: Path, scheme: str) -> tuple[Path, ...]:
     weights = next((found for pattern in _WEIGHTS[scheme] if (found := sorted(folder.glob(pattern)))), None)
     if not weights:
         raise AetlabError(f"{folder} holds no weights: expected {' or '.join(_WEIGHTS[scheme])}.")
-    return (*weights, *sorted(p for p in folder.iterdir() if p.suffix in (".json", ".txt", ".model")))
+    return (*weights, *sorted(p for p in folder.iterdir() if p.suffix in (".json", ".txt", ".model", ".jinja")))
 
 
 def _fused_checkpoint(name: str, file: str) -> Path:
@@ -101,7 +101,7 @@ def _fused_checkpoint(name: str, file: str) -> Path:
     try:
         return hub_file(FUSED_REPO, file)
     except AetlabError as error:
-        original = "flickr30k.pth" if "flickr" in file else "mscoco.pth"
+        original = file.removeprefix("albef_").replace("flickr", "flickr30k")
         other = f", or {original} from https://github.com/salesforce/ALBEF," * name.startswith("albef")
         raise AetlabError(
             f"Cannot get model '{name}' ({error}). Download {file} from https://huggingface.co/{FUSED_REPO}"

@@ -1,6 +1,8 @@
 """What a model's name means. Light enough to check arguments with."""
 
-from aetlab.errors import unknown
+import re
+
+from aetlab.errors import AetlabError, unknown
 
 NAMED = {
     "clip-vit-b16": "open_clip:hf-hub:timm/vit_base_patch16_clip_224.openai",
@@ -9,10 +11,11 @@ NAMED = {
     "siglip-b16": "hf:google/siglip-base-patch16-224",
     "albef": "albef:albef_flickr.pth",
     "albef-coco": "albef:albef_mscoco.pth",
+    "albef-refcoco": "albef:albef_refcoco.pth",
     "tcl": "tcl:tcl_flickr.pth",
     "tcl-coco": "tcl:tcl_mscoco.pth",
 }
-TINY = ("tiny-clip", "tiny-siglip", "tiny-albef", "tiny-bert", "tiny-vit", "tiny-resnet", "tiny-dino")
+TINY = ("tiny-clip", "tiny-siglip", "tiny-albef", "tiny-bert", "tiny-vit", "tiny-resnet", "tiny-dino", "tiny-smolvlm")
 SCHEMES = ("open_clip", "hf", "timm", "albef", "tcl")
 
 
@@ -30,3 +33,15 @@ def parse_model_name(name: str) -> tuple[str, str]:
 def tuned_for(name: str, data: str) -> str:
     """ALBEF and TCL have a checkpoint for each of the paper's sets."""
     return f"{name}-coco" if data == "coco" and f"{name}-coco" in NAMED else name
+
+
+def is_hosted(name: str) -> bool:
+    return name.startswith(("openai:", "anthropic:"))
+
+
+def parse_hosted_name(name: str) -> tuple[str, str, str | None]:
+    """The provider, its model, and another server's address if one is given."""
+    parts = re.fullmatch(r"(openai|anthropic):([^@\s]+)(?:@(https?://[^@?#\s]+))?", name)
+    if not parts:  # Not quoted, in case it holds a key.
+        raise AetlabError("A hosted model is openai:MODEL or anthropic:MODEL, with @URL (and no key in it) if needed.")
+    return parts[1], parts[2], parts[3]

@@ -61,6 +61,23 @@ def _bert() -> nn.Module:
     return MaskedLM(BertForMaskedLM(BertConfig(vocab_size=len(words), initializer_range=0.2, **_BLOCKS)), words)
 
 
+def _smolvlm() -> nn.Module:
+    from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3ImageProcessor, Idefics3Processor
+
+    from aetlab.models.describer import Describer
+
+    images = Idefics3ImageProcessor(size={"longest_edge": 128}, max_image_size={"longest_edge": 32})
+    template = "<image>{{ messages[0]['content'][1]['text'] }}"
+    processor = Idefics3Processor(images, tokenizer(), image_seq_len=4, chat_template=template)
+    processor.tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    text = {**_BLOCKS, "vocab_size": len(processor.tokenizer), "pad_token_id": 0, "initializer_range": 0.3}
+    vision = {**_BLOCKS, "image_size": 32, "patch_size": 8}
+    config = Idefics3Config(
+        text_config=text, vision_config=vision, image_token_id=processor.image_token_id, pad_token_id=0
+    )
+    return Describer(Idefics3ForConditionalGeneration(config), processor)
+
+
 def _timm(name: str, **options: Any) -> nn.Module:
     import timm
 
@@ -76,6 +93,7 @@ def build(name: str) -> nn.Module:
         "tiny-siglip": _siglip,
         "tiny-albef": _albef,
         "tiny-bert": _bert,
+        "tiny-smolvlm": _smolvlm,
         "tiny-vit": lambda: _timm("vit_tiny_patch16_224", **vit),
         "tiny-dino": lambda: _timm("vit_tiny_patch16_224", num_classes=0, patch_size=8, **vit),
         "tiny-resnet": lambda: _timm("resnet10t", channels=(8, 16, 24, 32), zero_init_last=False),

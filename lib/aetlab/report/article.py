@@ -113,7 +113,8 @@ class Article:
             for claim in published.paper(task)["claims"]:
                 applies = claim["notebook"] == self.notebook
                 claim = {**claim, **claim.get("for_data", {}).get(data, {})}
-                if row := applies and claims.judge(claim, part, continuous):
+                applies = applies and claim.get("task") in (None, *part.get("task", ()))
+                if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
                     row["verdict"] = f"{row['verdict']} on {basis}" if self.parameters.verdicts else "none at this size"
                     rows[f"{claim['claim']} ({claim['where']})" + f", {data}" * (queries["data"].nunique() > 1)] = row
         shown = pd.DataFrame.from_dict(rows, orient="index").rename_axis("claim")

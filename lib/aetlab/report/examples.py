@@ -1,6 +1,7 @@
 """Clean and adversarial examples, side by side."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,13 +19,16 @@ def names(run: Run) -> list[str]:
     return [Path(run.dataset.examples[pair.index].name).name for pair in run.pairs]
 
 
-def credit(run: Run, figure: Figure) -> Figure:
-    """Names the photographers of embedded pictures."""
-    if run.dataset.origin["data"] == "demo":
-        notes = annotations()
-        credits = dict.fromkeys(notes["photos"][notes["regions"][name]["photo"]]["credit"] for name in names(run))
+def credit(figure: Figure, regions: Sequence[str]) -> Figure:
+    """Names the photographers of these regions of the embedded set."""
+    notes = annotations()
+    if credits := dict.fromkeys(notes["photos"][notes["regions"][name]["photo"]]["credit"] for name in regions):
         figure.supxlabel(f"Photos: {'; '.join(credits)}", fontsize=7, wrap=True)
     return figure
+
+
+def embedded_names(run: Run) -> list[str]:
+    return names(run) if run.dataset.origin["data"] == "demo" else []
 
 
 def images(run: Run) -> Figure:
@@ -33,7 +37,7 @@ def images(run: Run) -> Figure:
     gain = 127 // max(1, grey_levels(run.record["settings"]["eps"]))
     changes = [128 + gain * (after.astype(int) - before) for before, after in zip(clean, adversarial, strict=True)]
     rows = {"clean": clean, run.record["attack"]: adversarial, f"difference × {gain}": changes}
-    return credit(run, figures.pictures(dict(rows), names(run), side=2.4))
+    return credit(figures.pictures(dict(rows), names(run), side=2.4), embedded_names(run))
 
 
 @dataclass(frozen=True)

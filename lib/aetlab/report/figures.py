@@ -31,7 +31,9 @@ def canvas(
 
 
 def axis_label(metric: str, difference: bool = False) -> str:
-    unit = {"loss_rise": "nats", "alpha": "% of white box"}.get(metric, "cosine × 100")
+    unit = {"loss_rise": "nats", "alpha": "% of white box"}.get(
+        metric, "cosine × 100" if "margin" in metric else "× 100"
+    )
     unit = ("points" if difference else "%") if is_rate(metric) else unit
     return f"{'difference in ' * difference}{metric_title(metric)} ({unit})"
 

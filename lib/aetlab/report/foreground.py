@@ -44,7 +44,7 @@ class Foreground:
             axes.set_title(title)
         for axes in panels:
             axes.set(xticks=[], yticks=[])
-        return examples.credit(self.run, figure)
+        return examples.credit(figure, examples.embedded_names(self.run))
 
     def steps(self) -> Figure:
         shown = np.unique(np.linspace(0, self.masks.shape[1] - 1, 10).round().astype(int))

@@ -3,7 +3,7 @@
 A metric is `[tr_|ir_]asr[_image_only|_text_only][@k]`, `[tr_|ir_]clean[@k]` or
 `[tr_|ir_]margin_drop[_image_only|_text_only]`, or for classifiers `asr`, `clean` or `loss_rise` (in nats).
 
-`alpha` is the mean of a column of that name.
+Any other name, such as `cider` or `accuracy`, is the mean of the column of that name.
 Over several directions, sources or targets, each counts equally, as in the papers' means.
 """
 
@@ -14,10 +14,11 @@ import pandas as pd
 
 from aetlab.errors import AetlabError
 from aetlab.report import intervals
+from aetlab.tasks.captioning import CORPUS_METRICS, JACKKNIFE_GROUPS
 
 RUN_AND_TARGET = ("source", "attack", "target")
 _QUERY = ["target", "direction", "image", "caption"]
-_METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise|alpha)(?:_(image_only|text_only))?(?:@(\d+))?")
+_METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise)(?:_(image_only|text_only))?(?:@(\d+))?")
 _KINDS = ("asr", "asr_image_only", "asr_text_only", "clean")
 RETRIEVAL_RATES = tuple(f"{way}_{kind}@{k}" for kind in _KINDS for way in ("tr", "ir") for k in (1, 5, 10))
 RETRIEVAL_MARGINS = tuple(
@@ -31,11 +32,16 @@ def standard_metrics(queries: pd.DataFrame) -> tuple[Sequence[str], Sequence[str
 
 
 def is_rate(metric: str) -> bool:
-    return "asr" in metric or "clean" in metric
+    return "asr" in metric or "clean" in metric or metric == "accuracy"
 
 
 def outcomes(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The queries that count towards a metric, each with its `outcome`."""
+    rows = queries.assign(outcome=queries[metric]) if metric in queries else _derived(queries, metric)
+    return rows[[*_QUERY, "source", "seed", "outcome"]].astype({"outcome": float}).dropna(subset="outcome")
+
+
+def _derived(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
     if not (parts := _METRIC.fullmatch(metric)):
         raise AetlabError(f"Unknown metric '{metric}'. Examples: tr_asr@1, ir_clean@5, asr@1, margin_drop.")
     direction, kind, condition, k = parts[1], parts[2], parts[3] or "both", int(parts[4] or 1)
@@ -47,18 +53,16 @@ def outcomes(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
         outcome = rows["rank_clean"] <= k
     elif kind == "margin_drop":
         outcome = rows["margin_clean"] - rows[f"margin_{condition}"]
-    elif kind == "alpha":
-        rows = rows[rows["alpha"].notna()]
-        outcome = rows["alpha"]
     else:
         outcome = rows["loss_both"] - rows["loss_clean"]
-    return rows[[*_QUERY, "source", "seed"]].assign(outcome=outcome.astype(float))
+    return rows.assign(outcome=outcome)
 
 
 def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str, object]:
     weights = 1 / rows.groupby(["source", "target", "direction"])["outcome"].transform("size")
     method = (intervals.rate_difference if paired else intervals.rate) if is_rate(metric) else intervals.mean
-    value, low, high, n, images = method(rows["outcome"], rows["image"], weights)
+    units = rows["image"] % JACKKNIFE_GROUPS if metric in CORPUS_METRICS else rows["image"]
+    value, low, high, n, images = method(rows["outcome"], units, weights)
     scale = 1 if metric == "loss_rise" else 100
     return {
         "metric": metric,

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -58,14 +58,22 @@ def as_printed(table: str) -> Table:
     return Table(wide.rename_axis(columns=[None, None]), caption, rows)
 
 
+def small_table(table: str, columns: Sequence[str] | None = None) -> Table:
+    """Table V or VI, as printed."""
+    printed = paper()["tables"][table]
+    shown = pd.DataFrame.from_dict(printed["rows"], orient="index", columns=printed["columns"]).rename_axis("variant")
+    caption = f"Published, not ours: Table {table} of the SA-AET paper. {printed['about']}"
+    return Table(shown[list(columns or shown)].astype(str), caption)
+
+
 def are_papers_models(names: Any, task: str) -> bool:
     return {NAMED.get(name, name) for name in names} <= {NAMED.get(name, name) for name in paper(task)["models"]}
 
 
-def departures(record: Mapping[str, Any], baseline: str) -> str:
+def departures(record: Mapping[str, Any], baseline: str | None, task: str = "") -> str:
     """The settings in which a run differs from the paper's, of those that no study varies."""
     found, assumed = [], paper(record["task"]).get("assumed", ())
-    for name, theirs in paper(record["task"])["settings"].items():
+    for name, theirs in {**paper(record["task"])["settings"], **paper()["settings_for"].get(task, {})}.items():
         ours = {**record["settings"], "baseline": baseline}.get(name)
         text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
         if ours is not None and text != theirs:

@@ -19,7 +19,12 @@ _KINDS = {"asr": "ASR", "clean@": "clean R@", "clean": "clean accuracy", "margin
 _KINDS |= {"loss_rise": "rise in loss", "tr_": "TR ", "ir_": "IR "}
 
 
+_NAMES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr", "spice": "SPICE"}
+
+
 def metric_title(metric: str) -> str:
+    if metric in _NAMES or metric == "iou":
+        return _NAMES.get(metric, "IoU")
     part = next((key for key in _PARTS if key in metric), "")
     title = re.sub("|".join(_KINDS), lambda found: _KINDS[found[0]], metric.replace(part, ""))
     return title + _PARTS.get(part, "")
@@ -28,8 +33,8 @@ def metric_title(metric: str) -> str:
 def cell(row: Any, signed: bool = False) -> str:
     """`value [low, high] n=…`, from anything with those attributes."""
     if pd.isna(row.value):
-        return "no queries (n=0)"
-    digits = 1 if "asr" in row.metric or "clean" in row.metric else 2
+        return "not computed" if row.metric in _NAMES else "no queries (n=0)"
+    digits = 2 if row.metric.endswith(("loss_rise", "drop", "drop_image_only", "drop_text_only")) else 1
     value, low, high = (f"{x:{'+' * signed}z.{digits}f}" for x in (row.value, row.low, row.high))
     theirs = "" if pd.isna(getattr(row, "published", None)) else f" (published: {row.published:.2f})"
     return f"{value}{'' if pd.isna(row.low) else f' [{low}, {high}]'} n={row.n}{theirs}"

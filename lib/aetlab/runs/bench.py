@@ -14,17 +14,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from aetlab.attacks.retrieval.substitutes import offer
+from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
 from aetlab.errors import unknown
-from aetlab.models.loading import load_model
+from aetlab.models.loading import load_describer, load_model
 from aetlab.models.model import Model
 from aetlab.recipes import ATTACKS, recipe
 from aetlab.report.tables import Table
 from aetlab.runs.craft import batch_size_for, craft
+from aetlab.runs.describe import generation_batch
 from aetlab.runs.features import facts
 from aetlab.runs.job import Job
 from aetlab.runs.store import Store
 from aetlab.settings import listed
+from aetlab.tasks.captioning import CAPTION_PROMPT, CAPTION_TOKENS
+from aetlab.tasks.description import PROMPT, REPLY_TOKENS
 
 
 def matmul_rate(device: str) -> float:
@@ -102,3 +106,24 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
         "Loading models and encoding the corpus happen once in a run, and are left out."
     )
     return Table(pd.DataFrame.from_dict(rows, orient="index", columns=columns), caption)
+
+
+def bench_generation(name: str, data: str, limit: int | None) -> Table:
+    """Seconds per image for a local image-to-text model, alone and in a batch."""
+    model, dataset = load_describer(name), load_data(data)
+    images = [
+        dataset.examples[index].photo.framed(Frame(224)).open()
+        for index in dataset.select(limit or generation_batch(model))
+    ]
+    model.module.describe(images[:1], PROMPT, 1)
+    rows = {}
+    for job, (prompt, tokens) in {
+        "caption": (CAPTION_PROMPT, CAPTION_TOKENS),
+        "50 words": (PROMPT, REPLY_TOKENS),
+    }.items():
+        for batch in (images[:1], images):
+            began = time.perf_counter()
+            model.module.describe(batch, prompt, tokens)
+            rows[job, len(batch)] = f"{(time.perf_counter() - began) / len(batch):.2f}"
+    shown = pd.Series(rows, name="seconds").rename_axis(["text", "batch"]).to_frame()
+    return Table(shown, f"Generation per image, {name} on {model.device} with {torch.get_num_threads()} threads.")

@@ -9,10 +9,9 @@ from typing import Any
 import pandas as pd
 
 from aetlab.errors import AetlabError
-from aetlab.files import write_whole
+from aetlab.files import read_json, write_whole
 from aetlab.report.metrics import standard_metrics, summarise
 from aetlab.report.tables import Table, grid, write_csv
-from aetlab.runs.folder import read_json
 
 
 def headline(estimates: pd.DataFrame, caption: str) -> Table:

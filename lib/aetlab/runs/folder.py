@@ -8,18 +8,11 @@ from typing import Any
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import pixels, png_bytes
 from aetlab.errors import AetlabError
-from aetlab.files import read_text, write_whole
+from aetlab.files import read_json, write_whole
 from aetlab.runs.run import FORMAT, Run
 
 EVALUATION_FILES = ("results.csv", "margins.csv", "queries.csv", "evaluation.json")
 _OUR_IMAGE = re.compile(r"\d{6}_[\w-]*\.png")
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise AetlabError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:

@@ -1,31 +1,25 @@
-"""What a profile will do, found by running its notebooks' `jobs` cells against a study that only listens."""
+"""What a profile will do and needs, found by running its notebooks' `jobs` cells against a study that only listens."""
 
-import math
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from aetlab.data import hub
 from aetlab.data.dataset import Dataset
-from aetlab.data.loading import find_data, load_data
 from aetlab.errors import AetlabError, refuse_any
+from aetlab.models.hosted import Hosted
 from aetlab.models.locate import locate, pending_download
 from aetlab.models.model import default_device
-from aetlab.models.names import tuned_for
-from aetlab.recipes import HELPER_MODELS, attack_name, nominal_passes, recipe
+from aetlab.models.names import is_hosted, tuned_for
+from aetlab.recipes import HELPER_MODELS, recipe
 from aetlab.report import published
-from aetlab.runs.bench import matmul_rate
+from aetlab.runs.counts import count_problems
+from aetlab.runs.estimate import estimate
 from aetlab.runs.profiles import Notebook, tagged_code
-from aetlab.runs.requests import Request, Variants, requests
-
-# GFLOP of one forward pass over an image and over a caption. Other models are taken to be a ViT-B/16.
-_GFLOP = {"clip-vit-b32": (8, 1), "clip-vit-b16": (33, 1), "clip-rn101": (20, 1), "siglip-b16": (35, 11)}
-_GFLOP |= {"albef": (111, 1.2), "tcl": (111, 1.2), "tiny": (0.1, 0.01)}
-_GFLOP_PER_RERANKED_PAIR = 1.2
-_CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
-_SHARE_OF_MATMUL_RATE = {"cpu": 0.75, "gpu": 0.4}  # The GPU's is a guess.
+from aetlab.runs.requests import Request, Variants, load_for, requests
+from aetlab.tasks import captioning
 
 
 class _Listener:
@@ -41,95 +35,89 @@ class _Listener:
         self.heard.append(replace(next(requests(self.parameters, [attack], choices)), targets=()))
 
 
-def _gflop(model: str) -> tuple[float, float]:
-    return _GFLOP.get("tiny" if model.startswith("tiny") else model.removesuffix("-coco"), (35, 1))
-
-
 class Plan:
     def __init__(self, notebooks: Sequence[Notebook]) -> None:
+        self.notebooks = notebooks
         self.requests = {notebook.name: _Listener(notebook).heard for notebook in notebooks}
-        every = [request for heard in self.requests.values() for request in heard]
-        self.data = dict.fromkeys((request.data, request.images) for request in every)
-        helpers = [r.settings[key] for r in every for key in HELPER_MODELS if key in r.settings]
-        self.pairings = {(r.data, tuned_for(name, r.data)): None for r in every for name in (r.source, *r.targets)}
-        self.models = list(dict.fromkeys([*(name for _, name in self.pairings), *helpers]))
-        # Sets that are on disk are read now, which checks them. The others have a known size.
-        self.datasets: dict[str, Dataset] = {
-            data: load_data(data, images) for data, images in self.data if data == "demo" or find_data(data)
-        }
-        for request in every:
-            if dataset := self.datasets.get(request.data):
-                dataset.for_task(recipe(request.attack).task or "retrieval").select(request.limit, request.offset)
+        self._data: dict[tuple[str, bool], tuple[Dataset, int] | AetlabError] = {}
+
+    def _dataset(self, request: Request) -> tuple[Dataset, int]:
+        """The request's data, checked, and how many of its images can be attacked."""
+        key = (request.data, request.task == "grounding")
+        if key not in self._data:
+            try:
+                dataset, scenes = load_for(request.task if key[1] else "own", request.data, request.images)
+                self._data[key] = dataset, len(scenes)
+            except AetlabError as error:
+                self._data[key] = error
+        if isinstance(found := self._data[key], AetlabError):
+            raise found
+        usable = found[0].for_task(recipe(request.attack).task or "retrieval")
+        return usable, found[1] or len(usable)
 
     def _size(self, request: Request) -> int:
-        if dataset := self.datasets.get(request.data):
-            return len(dataset.for_task(recipe(request.attack).task or "retrieval"))
-        return published.paper()["data"][request.data]["images"]
+        """For a set that is not here yet, the paper's."""
+        with contextlib.suppress(AetlabError):
+            if not hub.missing_files(request.data):
+                return self._dataset(request)[1]
+        sets = {**published.paper()["data"], **published.paper("classification")["data"]}
+        return sets.get(request.data, {}).get("images", 0)
 
-    def _work(self) -> pd.DataFrame:
-        """Each notebook's share. What an earlier one has done is not counted again."""
-        done: dict[object, int] = {}
-
-        def fresh(key: object, count: int) -> int:
-            before, done[key] = done.get(key, 0), max(done.get(key, 0), count)
-            return done[key] - before
-
-        rows = []
-        for name, heard in self.requests.items():
-            attacked = gflop = 0.0
-            for r in heard:
-                gallery, attack = self._size(r), recipe(r.attack)
-                count = len(range(gallery)[r.offset :][: r.limit])
-                image_settings: Mapping[str, Any] = {**r.settings, "text_weights": None}
-                run = (r.data, r.source, r.seed, r.offset, tuple(map(attack_name, attack.stages)))
-                new_images = fresh((run, repr(image_settings)), count)
-                new_pairs = fresh((run, repr(r.settings), "scored"), count)
-                (image, text), (gradient, forward) = _gflop(r.source), nominal_passes(r.attack, r.settings)
-                attacked += new_images
-                gflop += new_images * image * (2.1 * gradient + forward)
-                gflop += new_pairs * text * _CAPTIONS_PER_IMAGE * _VARIANTS_PER_SWAP * ("masked_lm" in r.settings)
-                for target in r.targets:
-                    (image, text), clean = _gflop(target), fresh((r.data, target), gallery)
-                    gflop += (new_images + clean) * image + (new_pairs + clean) * text * _CAPTIONS_PER_IMAGE
-                    if target.startswith(("albef", "tcl")):
-                        shortlist = min(gallery, 256 if gallery >= 5000 else 128)
-                        gflop += 3 * new_pairs * _CAPTIONS_PER_IMAGE * shortlist * _GFLOP_PER_RERANKED_PAIR
-            rows.append({"notebook": name, "jobs": len(heard), "images to attack": int(attacked), "gflop": gflop})
-        return pd.DataFrame(rows)
+    def _models(self, notebook: Notebook) -> Iterator[str]:
+        for request in self.requests[notebook.name]:
+            yield from (tuned_for(name, request.data) for name in (request.source, *request.targets))
+            yield from (request.settings[key] for key in HELPER_MODELS if key in request.settings)
+            yield from [notebook.parameters.judge] * (request.task == "description")
 
     def describe(self) -> str:
-        device, work = default_device(), self._work()
-        rate = matmul_rate(device) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9
-        work.loc[len(work)] = ["all", *work.iloc[:, 1:].sum()]
-        work = work.astype({"jobs": int, "images to attack": int})
-        work["estimated time"] = [_duration(gflop / rate) for gflop in work.pop("gflop")]
-        downloads = [file for data, _ in self.data if data not in self.datasets for file in hub.missing_files(data)]
-        downloads += filter(None, map(pending_download, self.models))
-        return "\n".join([
-            work.to_string(index=False),
-            f"Times are for an empty store on this machine ({device}), from counted operations.",
+        device = default_device()
+        downloads: list[Any] = [
+            file for heard in self.requests.values() for r in heard for file in hub.missing_files(r.data)
+        ]
+        models = {name: None for notebook in self.notebooks for name in self._models(notebook) if not is_hosted(name)}
+        downloads = list(dict.fromkeys(filter(None, [*downloads, *map(pending_download, models)])))
+        lines = [
+            estimate(self.requests, self._size, device).to_string(index=False),
+            f"These are for an empty store. Times are for this machine ({device}), from counted operations.",
             "To download from the Hugging Face hub:" if downloads else "Nothing to download.",
-            *(f"  {download}" for download in downloads),
-        ])  # fmt: skip
+        ]
+        return "\n".join(lines + [f"  {download}" for download in downloads])
 
     def fetch(self) -> None:
-        """Get every data set and model, or say what is missing, all at once."""
-        problems = []
-        for data, images in self.data:
-            try:
-                self.datasets[data] = self.datasets.get(data) or load_data(data, images)
-            except AetlabError as error:
-                problems.append(str(error))
-        for name in self.models:
-            try:
-                locate(name)
-            except AetlabError as error:
-                problems.append(str(error))
-        refuse_any(problems, "Nothing was run")
+        """Get every data set and model, or say all that is missing."""
+        lacking: dict[str, set[str]] = defaultdict(set)
+        model_problems: dict[str, str] = {}
 
+        def problem_of(check: Any, *arguments: Any) -> str:
+            try:
+                check(*arguments)
+            except AetlabError as error:
+                return str(error)
+            return ""
 
-def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3_600)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{max(1, math.ceil(seconds / 60))} min"
+        for notebook in self.notebooks:
+            problems = [problem_of(self._check_data, request) for request in self.requests[notebook.name]]
+            for name in self._models(notebook):
+                if name not in model_problems:
+                    model_problems[name] = problem_of(Hosted if is_hosted(name) else locate, name)
+                problems.append(model_problems[name])
+            if notebook.parameters.require_metrics:
+                problems += [f"Cannot compute {metric}: {why}." for metric, why in captioning.unavailable().items()]
+            for problem in filter(None, problems):
+                lacking[problem].add(notebook.name)
+        ready = [each.name[:2] for each in self.notebooks if not any(each.name in names for names in lacking.values())]
+        refuse_any(list(lacking), "Nothing was run" + f" (--only {','.join(ready)} lacks nothing)" * bool(ready))
+
+    def _check_data(self, request: Request) -> None:
+        self._dataset(request)[0].select(request.limit, request.offset)
+
+    def check_counts(self) -> None:
+        pairings = {
+            (request.data, tuned_for(model, request.data)): request
+            for notebook in self.notebooks
+            for request in self.requests[notebook.name]
+            for model in (request.source, *request.targets)
+            if notebook.parameters.check_counts and request.task != "grounding"
+        }
+        problems = [p for (_, model), each in pairings.items() for p in count_problems(self._dataset(each)[0], model)]
+        refuse_any(list(dict.fromkeys(problems)), "The clean counts are not the paper's")

@@ -1,6 +1,5 @@
 """A profile: one YAML file of parameters, checked against the notebooks that it is for."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import yaml
 
 from aetlab import places
 from aetlab.errors import AetlabError, unknown
-from aetlab.files import read_text
+from aetlab.files import read_json, read_text
 from aetlab.parameters import Common, Parameters
 from aetlab.settings import validated
 
@@ -27,7 +26,7 @@ class Notebook:
 
 
 def tagged_code(notebook: Path, tag: str) -> str:
-    cells = json.loads(read_text(notebook))["cells"]
+    cells = read_json(notebook)["cells"]
     return "\n".join("".join(cell["source"]) for cell in cells if tag in cell["metadata"].get("tags", ()))
 
 

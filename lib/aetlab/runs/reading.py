@@ -11,10 +11,11 @@ from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.images import Frame, Photo, pixels
 from aetlab.data.loading import load_data
 from aetlab.errors import AetlabError, refuse_any
+from aetlab.files import read_json
 from aetlab.progress import progress
 from aetlab.recipes import DEFAULT_EPS
 from aetlab.runs import budget
-from aetlab.runs.folder import read_json, read_record
+from aetlab.runs.folder import read_record
 from aetlab.runs.run import Pair, Run
 from aetlab.settings import Settings, validated
 

@@ -42,7 +42,6 @@ def reproduce(
     if folder.resolve() == places.shipped("notebooks").resolve():
         raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
 
-    from aetlab.runs.counts import count_problems
     from aetlab.runs.plan import Plan
     from aetlab.runs.render import render
 
@@ -52,9 +51,7 @@ def reproduce(
         if plan_only:
             return folder
         plan.fetch()
-        if any(notebook.parameters.check_counts for notebook in notebooks):
-            problems = [p for data, model in plan.pairings for p in count_problems(plan.datasets[data], model)]
-            refuse_any(list(dict.fromkeys(problems)), "The clean counts are not the paper's")
+        plan.check_counts()
         for notebook in notebooks:
             print(f"{notebook.name} ...", flush=True)
             began = time.perf_counter()
@@ -78,6 +75,7 @@ def comes_out_the_same(notebooks: Sequence[Path]) -> bool:
     """Re-run executed notebooks with nbval. The store is empty, or this would only read the answers back."""
     with tempfile.TemporaryDirectory() as empty:
         scratch = {"AETLAB_CACHE": f"{empty}/cache", "AETLAB_OUT": f"{empty}/out", "AETLAB_TEXT_PROGRESS": "1"}
+        scratch["AETLAB_REPLIES"] = str(places.paid_replies())
         options = ["--nbval", "--nbval-current-env", "--nbval-cell-timeout=2000000", "-p", "aetlab.runs.nbval_plugin"]
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, *map(str, notebooks)]
         return subprocess.run(command, env={**os.environ, **scratch}, check=False).returncode == 0

@@ -1,12 +1,17 @@
 """What a notebook asks for: variants of an attack, spelt out as one request for each source and seed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from aetlab.data.dataset import Dataset
+from aetlab.data.grounding import Scene, load_grounding
+from aetlab.data.loading import load_data
+from aetlab.errors import unknown
 from aetlab.parameters import AttackSettings, Common
 from aetlab.recipes import AttackLike, attack_name, configured, recipe
 
+DOWNSTREAM = ("captioning", "grounding", "description")
 Variants = Mapping[str, Mapping[str, Any]] | Sequence[AttackLike]
 
 
@@ -22,6 +27,7 @@ class Request:
     limit: int | None
     offset: int
     seed: int
+    task: str  # What the targets do: "own" for the attack's own task, or one of DOWNSTREAM.
 
 
 def requests(parameters: Common, variants: Variants, overrides: Mapping[str, Any]) -> Iterator[Request]:
@@ -30,6 +36,8 @@ def requests(parameters: Common, variants: Variants, overrides: Mapping[str, Any
     for variant, own in named.items():
         chosen = {**overrides, **own}
         attack, data = chosen.pop("attack", "sa-aet"), chosen.pop("data", parameters.data)
+        if (task := chosen.pop("task", "own")) not in ("own", *DOWNSTREAM):
+            raise unknown("task", task, DOWNSTREAM)
         limits = {} if "limit" in chosen else parameters.source_limits
         sources, targets, limit, offset, seeds = (
             chosen.pop(key, getattr(parameters, key)) for key in ("sources", "targets", "limit", "offset", "seeds")
@@ -41,4 +49,14 @@ def requests(parameters: Common, variants: Variants, overrides: Mapping[str, Any
         for source in sources:
             for seed in seeds:
                 count = limits.get(source, limit)
-                yield Request(variant, data, images, source, targets, attack, settings, count, offset, seed)
+                yield Request(variant, data, images, source, targets, attack, settings, count, offset, seed, task)
+
+
+def load_for(task: str, data: Any, images: str | None) -> tuple[Dataset, list[Scene]]:
+    """The data set as that task uses it, with its scenes if it is grounding."""
+    if task == "grounding":
+        return load_grounding(data, images)
+    dataset = load_data(data, images)
+    if task == "description":  # The paper draws these images at random.
+        dataset = replace(dataset, examples=tuple(sorted(dataset.examples, key=lambda each: each.photo.digest)))
+    return dataset, []

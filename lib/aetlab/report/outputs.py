@@ -1,0 +1,71 @@
+"""What other models make of clean and adversarial images: their words, maps and boxes."""
+
+import textwrap
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from aetlab.report import examples, figures
+from aetlab.report.tables import Table, metric_title
+from aetlab.tasks.captioning import METRICS, unavailable
+from aetlab.tasks.description import STATUSES
+
+_BOXES = {"right box": ("white", "--"), "chosen box": ("#de8f05", "-")}
+
+
+def _panels(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple[Any, Any]]]:
+    """A picture for each image and variant, from the first source, seed and target, each with its row."""
+    for column in ("source", "seed", "target"):
+        rows = rows[rows[column] == rows[column].iloc[0]]
+    rows = rows.drop_duplicates(["image", "variant"]).sort_values("image", kind="stable")
+    pictures = {name: [photo.open() for photo in part["photo"]] for name, part in rows.groupby("name", sort=False)}
+    figure = figures.pictures(dict(pictures), list(rows["variant"].unique()), side=2.4)
+    figure.set_figheight(figure.get_figheight() + extra_height * len(pictures))
+    figure.suptitle(f"{rows['target'].iloc[0]}, attacked from {rows['source'].iloc[0]}")
+    examples.credit(figure, list(pictures) if rows["data"].iloc[0] == "demo" else [])
+    return figure, list(zip(figure.axes, rows.itertuples(), strict=True))
+
+
+def words(rows: pd.DataFrame) -> Figure:
+    """Each image above what the model said of it."""
+    figure, panels = _panels(rows, extra_height=0.14 * min(rows["text"].str.len().max() / 36 + 1, 11))
+    for axes, row in panels:
+        said = row.text if row.status == "reply" else f"({row.status}) {row.text}"
+        axes.set_xlabel(textwrap.fill(said, 38, max_lines=11, placeholder=" …"), fontsize=8)
+    return figure
+
+
+def maps(rows: pd.DataFrame) -> Figure:
+    """Each image's first expression, with its map and boxes."""
+    figure, panels = _panels(rows, extra_height=0.35)
+    for axes, row in panels:
+        side = row.photo.size[0]
+        axes.imshow(row.map.astype(float), cmap="cividis", alpha=0.5, extent=axes.images[0].get_extent(), vmin=0)
+        for (left, top, right, bottom), (colour, line) in zip(
+            row.boxes[::-1] * side, [*_BOXES.values()][::-1], strict=True
+        ):
+            axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, ls=line, lw=2))
+        axes.set_xlabel(textwrap.fill(f"{row.text} (IoU {row.iou:.2f})", 34), fontsize=8)
+    figure.suptitle(f"{figure.get_suptitle()}. White dashes: the right box. Orange: the chosen one.")
+    return figure
+
+
+def statuses(rows: pd.DataFrame) -> Table:
+    counts = rows.groupby(["target", "variant"], sort=False)["status"].value_counts().unstack(sort=False)
+    shown = counts.reindex(columns=STATUSES).fillna(0).astype(int).rename_axis(columns=None)
+    return Table(shown, "How each request ended. Only replies are scored; the rest are never counted as a success.")
+
+
+def texts(rows: pd.DataFrame) -> Table:
+    shown = rows.set_index(["target", "source", "seed", "name", "variant"])[["status", "text"]]
+    return Table(shown, "What each model said of each image.")
+
+
+def missing_metrics() -> Table:
+    reasons = unavailable()
+    shown = pd.DataFrame(
+        {"status": {metric_title(m): f"not computed: {reasons[m]}" if m in reasons else "computed" for m in METRICS}}
+    )
+    return Table(shown.rename_axis("metric"), "Which of pycocoevalcap's metrics can run on this machine.")

@@ -1,0 +1,71 @@
+"""What an image-to-text model says of photos. Replies are stored, so nothing is generated or paid for twice."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from aetlab import places
+from aetlab.data.images import Photo, pixels, png_bytes
+from aetlab.hashing import digest
+from aetlab.models.hosted import RETRIES, Hosted
+from aetlab.models.loading import load_describer
+from aetlab.models.model import Model
+from aetlab.models.names import is_hosted
+from aetlab.progress import progress
+from aetlab.runs.features import chunks
+from aetlab.runs.store import Entry, Store
+from aetlab.tasks.description import status_of
+
+REQUESTS_AT_ONCE = 4
+
+log = logging.getLogger(__name__)
+
+
+def describe(name: str, photos: Sequence[Photo], prompt: str, most_tokens: int, store: Store) -> list[tuple[str, str]]:
+    """Each photo's status and text."""
+    replies = (
+        _hosted(Hosted(name), photos, prompt)
+        if is_hosted(name)
+        else _local(load_describer(name), photos, prompt, most_tokens, store)
+    )
+    return [(status_of(reply["status"], reply["text"]), reply["text"]) for reply in replies]
+
+
+def generation_batch(model: Model) -> int:
+    return 8 if model.device.type == "cpu" else 32
+
+
+def _local(model: Model, photos: Sequence[Photo], prompt: str, most_tokens: int, store: Store) -> list[Entry]:
+    keys = {photo: digest(model.identity, photo.digest, prompt, most_tokens) for photo in photos}
+    replies = {photo: entry for photo, key in keys.items() if (entry := store.get("replies", key))}
+    missing = [photo for photo in keys if photo not in replies]
+    with progress(f"{model.name}: describing", len(missing), "image") as bar:
+        for batch in chunks(missing, generation_batch(model)):
+            texts = model.module.describe([photo.open() for photo in batch], prompt, most_tokens)
+            for photo, text in zip(batch, texts, strict=True):
+                replies[photo] = {"status": "reply", "text": text}
+                store.put("replies", keys[photo], replies[photo])
+            bar.update(len(batch))
+    return [replies[photo] for photo in photos]
+
+
+def _hosted(model: Hosted, photos: Sequence[Photo], prompt: str) -> list[Entry]:
+    store, by_digest = Store(places.paid_replies()), {photo.digest: photo for photo in photos}
+    keys = {name: digest(model.identity, name, prompt) for name in by_digest}
+    replies = {name: entry for name, key in keys.items() if (entry := store.get("replies", key))}
+    missing = [name for name in keys if name not in replies]
+
+    def ask(name: str) -> None:
+        status, text = model.ask(png_bytes(pixels([by_digest[name]])[0]), prompt)
+        replies[name] = {"status": status, "text": text}
+        if status in ("reply", "refusal"):  # The others are worth another try on the next run.
+            store.put("replies", keys[name], replies[name])
+
+    if missing:
+        message = "%s: making %d requests, each retried up to %d times if it fails. %d replies are already stored."
+        log.warning(message, model.name, len(missing), RETRIES, len(replies))
+        ask(missing[0])  # Alone, so that a wrong key or model name costs one request.
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, progress(model.name, len(missing), "request", 1) as bar:
+            for _ in pool.map(ask, missing[1:]):
+                bar.update()
+    return [replies[photo.digest] for photo in photos]

@@ -1,0 +1,80 @@
+"""How much work a list of requests is, by counting operations."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import pandas as pd
+
+from aetlab.models.names import is_hosted
+from aetlab.recipes import attack_name, nominal_passes, recipe
+from aetlab.runs.bench import matmul_rate
+from aetlab.runs.requests import Request
+
+# GFLOP of one forward pass over an image and over a caption. Other models are taken to be a ViT-B/16.
+_GFLOP = {"clip-vit-b32": (8, 1), "clip-vit-b16": (33, 1), "clip-rn101": (20, 1), "siglip-b16": (35, 11)}
+_GFLOP |= {"albef": (111, 1.2), "tcl": (111, 1.2), "tiny": (0.1, 0.01)}
+_GFLOP_PER_RERANKED_PAIR = 1.2
+_PASSES_PER_DOWNSTREAM_IMAGE = 10
+_CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
+_SHARE_OF_MATMUL_RATE = {"cpu": 0.8, "gpu": 0.4}  # The GPU's is a guess.
+
+
+def _gflop(model: str) -> tuple[float, float]:
+    return _GFLOP.get(model, _GFLOP.get(model.partition("-")[0], (35, 1)))
+
+
+class _Tally:
+    """Counts each piece of work once, as the store would do it."""
+
+    def __init__(self) -> None:
+        self._done: dict[object, int] = {}
+
+    def _fresh(self, key: object, count: int) -> int:
+        before = self._done.get(key, 0)
+        self._done[key] = max(before, count)
+        return self._done[key] - before
+
+    def add(self, request: Request, gallery: int) -> dict[str, float]:
+        count, settings = len(range(gallery)[request.offset :][: request.limit]), request.settings
+        where = (request.data, request.task == "description", request.source, request.offset)
+        run = (where, request.seed, tuple(map(attack_name, recipe(request.attack).stages)))
+        attacked = self._fresh((run, repr({**settings, "text_weights": None})), count)
+        swapped = self._fresh((run, repr(settings), "words"), count) * ("masked_lm" in settings)
+        (image, text), (gradient, forward) = _gflop(request.source), nominal_passes(request.attack, settings)
+        gflop = (
+            attacked * image * (2.1 * gradient + forward) + swapped * text * _CAPTIONS_PER_IMAGE * _VARIANTS_PER_SWAP
+        )
+        paid = 0
+        for target in request.targets:
+            image, text = _gflop(target)
+            if request.task != "own":
+                shown = self._fresh((run, repr(settings), target, request.task), count)
+                shown += self._fresh((where, target, request.task), count)
+                paid += shown * is_hosted(target)
+                gflop += shown * image * _PASSES_PER_DOWNSTREAM_IMAGE * (not is_hosted(target))
+                continue
+            clean = self._fresh(
+                (request.data, target), gallery if recipe(request.attack).task != "classification" else count
+            )
+            gflop += (attacked + clean) * image + (swapped + clean) * text * _CAPTIONS_PER_IMAGE
+            if target.startswith(("albef", "tcl")):
+                pairs = (attacked + 2 * swapped) * _CAPTIONS_PER_IMAGE * min(gallery, 256 if gallery >= 5000 else 128)
+                gflop += pairs * _GFLOP_PER_RERANKED_PAIR
+        return {"jobs": 1, "images to attack": attacked, "hosted requests": paid, "gflop": gflop}
+
+
+def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Request], int], device: str) -> pd.DataFrame:
+    """A row for each notebook, and one for all. What an earlier notebook has done is not counted again."""
+    tally, rate = _Tally(), matmul_rate(device) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9
+    rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
+    work = pd.DataFrame(rows).groupby("notebook", sort=False).sum()
+    work.loc["all"] = work.sum()
+    times = [_duration(gflop / rate) for gflop in work.pop("gflop")]
+    return work.astype(int).assign(**{"estimated time": times}).reset_index()
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3_600)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{max(1, math.ceil(seconds / 60))} min"
