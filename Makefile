@@ -5,11 +5,12 @@ VENV ?= $(if $(wildcard $(CONDA_PREFIX)/bin/aetlab),$(CONDA_PREFIX),.venv)
 BIN := $(VENV)/bin
 READY := $(VENV)/.aetlab-ready
 OPTIONS = --profile "$(PROFILE)" $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only "$(ONLY)")
+CLUSTER = $(if $(WORKERS),--workers $(WORKERS)) $(if $(SCHEDULER),--scheduler "$(SCHEDULER)")
 
 .PHONY: reproduce validate test lab bench pins
 
 reproduce: $(READY)
-	$(BIN)/aetlab reproduce $(OPTIONS)
+	$(BIN)/aetlab reproduce $(OPTIONS) $(CLUSTER)
 
 validate: $(READY)
 	$(BIN)/aetlab validate $(OPTIONS)
@@ -30,9 +31,14 @@ lab: $(READY)
 		jupyter lab --notebook-dir=notebooks $(ARGS)
 
 bench: $(READY)
-	$(BIN)/aetlab bench --source clip-vit-b16
+ifdef OFFLINE
+	for source in random-clip-vit-b16 random-albef; do \
+		$(BIN)/aetlab bench --source $$source --set masked_lm=tiny-bert $(SET) || exit; done
+else
+	$(BIN)/aetlab bench --source clip-vit-b16 $(if $(SET),--set $(SET))
 	$(BIN)/aetlab bench --source hf:google/vit-base-patch16-224 --limit 2
 	$(BIN)/aetlab bench --describer hf:HuggingFaceTB/SmolVLM-256M-Instruct
+endif
 
 # Records the versions that are installed now as the ones to install.
 pins: $(READY)

@@ -26,5 +26,6 @@ notebooks:
     sources: ["hf:google/vit-base-patch16-224"]
     targets: [clip-vit-b32, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]
     eps: 16/255
+    substitutes: null
     limit: 2
     steps: 5

@@ -15,7 +15,7 @@ from aetlab.attacks.draws import Draws
 from aetlab.data.images import pixels
 from aetlab.models.classifier import Timm
 from aetlab.models.hf import Backbone, Classifier
-from aetlab.recipes import ATTACKS, nominal_passes
+from aetlab.recipes import ATTACKS, keywords, nominal_passes
 from conftest import noise_image
 from test_models import BLOCKS, randomised
 
@@ -125,7 +125,8 @@ class Linear(nn.Module):
 @pytest.mark.parametrize("name", ["fgsm", "bim", "mi", "sim"])
 def test_the_optimum_on_a_linear_classifier(name):
     model = aetlab.load_model(Linear())
-    found = baselines.iterate(model, IMAGES, torch.tensor([0, 0]), **ATTACKS[name].settings)
+    settings = {key: value for key, value in ATTACKS[name].settings.items() if key in keywords(baselines.iterate)}
+    found = baselines.iterate(model, IMAGES, torch.tensor([0, 0]), **settings)
     uphill = (model.module.weight[1] - model.module.weight[0]).view(3, 64, 64).sign()
     assert torch.isclose(found, (IMAGES + 16 / 255 * uphill).clamp(0, 1), atol=1e-5).float().mean() > 0.999
 

@@ -28,9 +28,9 @@ def test_a_notebook_opened_in_the_lab_runs_the_demo_profile():
 
 
 def test_a_profile_as_windows_saves_it(tmp_path):
-    text = "\ufeffeps: 4/255\r\nstep_size: 1e-3\r\ntargets: tcl, albef\r\nnotebooks:\r\n  04: {limit: 2}\r\n"
+    text = "\ufeffeps: 4/255\r\nstep_size: 0.5/255\r\ntargets: tcl, albef\r\nnotebooks:\r\n  04: {limit: 2}\r\n"
     (main,) = load_profile(profile(tmp_path, text), "main_tables")[1]
-    assert (main.parameters.eps, main.parameters.step_size, main.parameters.limit) == (4 / 255, 0.001, 2)
+    assert (main.parameters.eps, main.parameters.step_size, main.parameters.limit) == (4 / 255, 0.5 / 255, 2)
     assert main.parameters.targets == ["tcl", "albef"]
 
 

@@ -12,6 +12,7 @@ _PUBLIC = {
     "attack": "api",
     "evaluate": "api",
     "compare": "api",
+    "cluster": "runs.executor",
     "reproduce": "runs.reproduce",
     "load_data": "data.loading",
     "load_model": "models.loading",

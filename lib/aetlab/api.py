@@ -57,10 +57,10 @@ def attack(
         raise AetlabError(f"The batch size must be 1 or more, not {batch_size}.")
     dataset = load_data(data, images)
     job = Job(dataset, model_for(source, dataset), attack, settings, seed, Store())
-    indices, folder = job.dataset.select(limit, offset), Path(out).expanduser() if out else None
+    examples, folder = job.dataset.select(limit, offset), Path(out).expanduser() if out else None
     if folder:
         check_out(folder, dataset)
-    pairs = craft(job, indices, batch_size)
+    pairs = craft(job, examples, batch_size)
     record = {
         "aetlab_format": FORMAT,
         "task": job.task,
@@ -75,7 +75,7 @@ def attack(
         "data": {"origin": dataset.origin, "digest": job.dataset.digest, "images": len(job.dataset)},
         "attacked": {"offset": offset, "images": len(pairs)},
         "per_image": {name: float(np.mean([pair.cost[name] for pair in pairs])) for name in COSTS},
-        **environment(job.source.device),
+        **environment(),
     }
     run = Run(job.dataset, job.frame, pairs, record)
     if folder:
@@ -114,7 +114,7 @@ def evaluate(
         "attacked": len(run.pairs),
         "baseline": baseline,
         "targets": {model.name: model.origin for model in models},
-        **environment(models[0].device),
+        **environment(),
     }
     evaluation = Evaluation(queries, record)
     if run.folder:

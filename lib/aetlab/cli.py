@@ -25,6 +25,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(handler=run)
         return sub.add_argument
 
+    def cluster_options(add: Any) -> None:
+        add("--workers", type=int, metavar="N", help="start N local Dask workers, one for each GPU")
+        add("--scheduler", metavar="ADDRESS", help="join a running Dask cluster")
+
     add = command("attack", _attack, "craft adversarial examples on a source model")
     add("data", metavar="DATA", help="an annotation file, a folder, or demo, flickr30k or coco")
     add("--source", required=True, metavar="MODEL", help=MODELS)
@@ -36,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="for example eps=4/255")
     add("--images", metavar="DIR", help=IMAGES)
     add("--batch-size", type=int, metavar="N", help="images attacked at once; results do not depend on it")
+    cluster_options(add)
 
     add = command("evaluate", _evaluate, "score saved examples on target models, and write results.csv")
     add("run", metavar="DIR")
@@ -51,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         help="clean is the source's crop, or the whole photo",
     )
     add("--shortlist", type=int, metavar="K", help="how many items ALBEF, TCL and BLIP rerank")
+    cluster_options(add)
 
     add = command("compare", _compare, "paired differences between two evaluated runs: first minus second")
     add("first", metavar="DIR")
@@ -66,7 +72,11 @@ def _parser() -> argparse.ArgumentParser:
         add("--data", metavar="DIR", help="the folder in which the profile finds its data sets")
         add("--out", metavar="DIR", help="the report's folder (default: outputs/PROFILE)")
         if name == "reproduce":
+            cluster_options(add)
             add("--plan", dest="plan_only", action="store_true", help="print the jobs, downloads and time, and stop")
+
+    add = command("store", _store, "show the size of the result store")
+    add("--clear", action="store_true", help="then empty it; run folders, downloads and paid replies stay")
 
     add = command("bench", _bench, "time each attack on this machine")
     add("--source", default="clip-vit-b16", metavar="MODEL")
@@ -93,21 +103,23 @@ def _settings(assignments: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def _attack(**options: Any) -> None:
+def _attack(workers: int | None, scheduler: str | None, **options: Any) -> None:
     from aetlab.recipes import configured
 
     settings = _settings(options.pop("set"))
     parse_model_name(options["source"])
     configured(options["attack"], settings)
-    run = aetlab.attack(**options, **settings)
+    with aetlab.cluster(workers, scheduler):
+        run = aetlab.attack(**options, **settings)
     cost = "{gradient_passes:g} gradient and {forward_passes:g} forward passes, {seconds:.1f} s"
     print(f"Wrote {len(run.pairs)} examples to {run.folder}. Per image: {cost.format_map(run.record['per_image'])}.")
 
 
-def _evaluate(**options: Any) -> None:
+def _evaluate(workers: int | None, scheduler: str | None, **options: Any) -> None:
     for name in filter(None, options["targets"].split(",")):
         parse_model_name(name.strip())
-    print(aetlab.evaluate(**options))
+    with aetlab.cluster(workers, scheduler):
+        print(aetlab.evaluate(**options))
 
 
 def _compare(first: str, second: str) -> None:
@@ -124,6 +136,22 @@ def _validate(**options: Any) -> None:
     from aetlab.runs.reproduce import validate
 
     validate(**options)
+
+
+def _store(clear: bool) -> None:
+    from aetlab.runs.store import Store
+
+    store = Store()
+    sizes = store.sizes()
+    sizes["all"] = (sum(files for files, _ in sizes.values()), sum(size for _, size in sizes.values()))
+    print(
+        store.root,
+        *(f"{kind:>16} {files:>10,} files {size / 1e6:>12,.1f} MB" for kind, (files, size) in sizes.items()),
+        sep="\n",
+    )
+    if clear:
+        store.clear()
+        print("Cleared.")
 
 
 def _bench(describer: str | None, **options: Any) -> None:

@@ -14,6 +14,7 @@ from aetlab.settings import (
     Listed,
     ModelName,
     Number,
+    Precision,
     RegionWeights,
     Share,
     StepSize,
@@ -53,6 +54,8 @@ class AttackSettings(BaseModel):
     sep_token: bool | None = None
     antialias: bool | None = None
     foreground_model: ModelName | None = None
+    precision: Precision | None = None
+    compile: bool | None = None
 
 
 class Common(AttackSettings):
@@ -68,6 +71,8 @@ class Common(AttackSettings):
     offset: Annotated[int, Field(ge=0)] = 0
     seeds: Annotated[list[int], Listed, Distinct] = [0]
     baseline: Literal["framed", "original"] = "framed"
+    workers: Count | None = None
+    scheduler: str | None = None
     verdicts: bool = False
     check_counts: bool = False
 

@@ -16,6 +16,7 @@ AttackLike = str | Callable[..., Any]
 # Besides settings, a stage may ask for these by name.
 PROVIDED = ("draws", "earlier", "projector")
 HELPER_MODELS = ("masked_lm", "foreground_model")  # Settings that name a model, which the stage gets loaded.
+_HARNESS = {"precision": "auto", "compile": False}  # Every attack has these.
 DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
 
 
@@ -30,7 +31,9 @@ class Recipe:
 
 
 def _stages(task: str, *stages: str) -> Recipe:
-    return Recipe(task, tuple(f"aetlab.attacks.{task}.{stage}" for stage in stages), {"eps": DEFAULT_EPS[task]})
+    return Recipe(
+        task, tuple(f"aetlab.attacks.{task}.{stage}" for stage in stages), {"eps": DEFAULT_EPS[task], **_HARNESS}
+    )
 
 
 _retrieval, _classification = partial(_stages, "retrieval"), partial(_stages, "classification")
@@ -107,7 +110,7 @@ def _own(attack: AttackLike) -> Recipe:
     function = import_function(attack)
     if not callable(function) or len(inspect.signature(function).parameters) < 3:
         raise AetlabError(f"The attack '{attack_name(attack)}' must be a function of (model, images, captions).")
-    settings: dict[str, Any] = {"eps": None, "substitutes": "aligned"}
+    settings: dict[str, Any] = {"eps": None, "substitutes": "aligned", **_HARNESS}
     for name, parameter in keywords(function).items():
         if parameter.kind is parameter.VAR_KEYWORD:
             settings = {"steps": 10, "step_size": 2 / 255, **settings}

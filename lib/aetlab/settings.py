@@ -15,7 +15,8 @@ Checked = TypeVar("Checked", bound=BaseModel)
 
 def _number(value: Any) -> float:
     try:
-        return float(Fraction(str(value).replace(" ", "")))
+        numerator, divided, denominator = str(value).partition("/")
+        return float(Fraction(numerator) / Fraction(denominator if divided else 1))
     except (ValueError, ZeroDivisionError):
         raise ValueError("write a number with a decimal point, or a fraction such as 8/255") from None
 
@@ -67,6 +68,7 @@ Eps = Annotated[Number, AfterValidator(_pixel_scale), AfterValidator(_visible)]
 StepSize = Annotated[Number, Field(gt=0), AfterValidator(_pixel_scale)]
 TextWeights = Annotated[tuple[Number, Number, Number], Listed, AfterValidator(_sum_to_one)]
 RegionWeights = Annotated[tuple[Number, Number], Listed]
+Precision = Literal["auto", "float32", "bfloat16"]
 Triangle = Literal["none", "A", "B", "C", "D", "E", "F", "whole", "dra"]
 ModelName = Annotated[str, checked_by(parse_model_name)]
 
@@ -80,6 +82,8 @@ class Settings(BaseModel):
     steps: Annotated[Count, Field(le=10_000)] | None = None
     step_size: StepSize | None = None
     samples: Annotated[Count, Field(le=100)] | None = None
+    precision: Precision | None = None
+    compile: bool | None = None
     triangle: Triangle | None = None
     clip_trials: bool | None = None
     scales: Annotated[tuple[Annotated[Number, Field(ge=0.1, le=4)], ...], Listed] | None = None

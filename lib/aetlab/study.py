@@ -1,5 +1,6 @@
 """What a notebook works with: its checked parameters, the runs that they describe, and its report."""
 
+import functools
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -14,10 +15,14 @@ from aetlab.parameters import from_notebook
 from aetlab.report import examples, published
 from aetlab.report.article import Article
 from aetlab.runs import downstream
+from aetlab.runs.executor import connect, using
 from aetlab.runs.features import shuffled, text_features
 from aetlab.runs.requests import Request, Variants, load_for, requests
 from aetlab.runs.run import Run
 from aetlab.runs.store import Store
+
+# Running the set-up cell again keeps the same workers, with their models loaded.
+_cluster = functools.cache(connect)
 
 
 class Study:
@@ -27,6 +32,7 @@ class Study:
         first_time = not any(isinstance(value, Study) for value in namespace.values())
         self.parameters = from_notebook(namespace, first_time)
         self.report = Article(notebook, self.parameters)
+        self._cluster = _cluster(self.parameters.workers, self.parameters.scheduler)
         self._data: dict[tuple[object, str], tuple[Dataset, list[Scene]]] = {}
 
     def sweep(self, variants: Variants, **overrides: Any) -> pd.DataFrame:
@@ -38,8 +44,10 @@ class Study:
         With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
         """
         asked = list(requests(self.parameters, variants, overrides))
-        if asked[0].task != "own":
-            return self._downstream(asked)
+        with using(self._cluster):
+            return self._own_task(asked) if asked[0].task == "own" else self._downstream(asked)
+
+    def _own_task(self, asked: list[Request]) -> pd.DataFrame:
         tables = []
         for request in asked:
             run = self._attack(request)
@@ -49,13 +57,15 @@ class Study:
 
     def run(self, attack: Any, **choices: Any) -> Run:
         """The pairs themselves, from the first source and seed."""
-        return self._attack(next(requests(self.parameters, [attack], choices)))
+        with using(self._cluster):
+            return self._attack(next(requests(self.parameters, [attack], choices)))
 
     def caption_features(self) -> torch.Tensor:
         """The first source's features of every clean caption, in the order that corpora are taken in."""
         dataset = self._dataset(self.parameters.data, self.parameters.images)
         source, captions = api.model_for(self.parameters.sources[0], dataset), shuffled(dataset.captions)
-        return torch.from_numpy(text_features(source, captions, Store())).double()
+        with using(self._cluster):
+            return torch.from_numpy(text_features(source, captions, Store())).double()
 
     def _dataset(self, data: Any, images: str | None, task: str = "own") -> Dataset:
         key = (data if isinstance(data, str) else id(data), task)
@@ -67,7 +77,7 @@ class Study:
         dataset, limit = self._dataset(request.data, request.images, request.task), request.limit
         if request.task == "grounding":  # Only the first images have scenes.
             limit = len(range(len(self._data[request.data, request.task][1]))[request.offset :][:limit])
-        part = {"limit": limit, "offset": request.offset, "seed": request.seed}
+        part: dict[str, Any] = {"limit": limit, "offset": request.offset, "seed": request.seed}
         return api.attack(dataset, request.source, request.attack, **part, **request.settings)
 
     def _downstream(self, asked: list[Request]) -> pd.DataFrame:

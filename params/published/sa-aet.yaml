@@ -1,7 +1,7 @@
 # Jia et al., "Semantic-Aligned Adversarial Evolution Triangle for High-Transferability Vision-Language Attack".
 # Tables I to IV are in sa-aet-tables.csv, as printed. Figures 1, 3, 5, 6 and 10 have no numbers in the text.
 models: [albef, tcl, albef-coco, tcl-coco, albef-refcoco, clip-vit-b16, clip-rn101, "hf:Salesforce/blip-image-captioning-base"]
-settings: {eps: 8/255, steps: 10, step_size: 2/255, substitutes: released, antialias: false, sep_token: false, baseline: original}
+settings: {eps: 8/255, steps: 10, step_size: 2/255, substitutes: released, antialias: false, sep_token: false, baseline: original, precision: float32}
 settings_for: {description: {eps: 16/255, steps: 100, step_size: 0.5/255}}
 
 # Queries right at rank 1 when clean, [TR, IR], from the rank files that come with the authors' code.

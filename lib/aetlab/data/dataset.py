@@ -55,10 +55,11 @@ class Dataset:
             raise AetlabError(f"{self.name} has no {needed}, which a {task} attack needs.")
         return self if len(usable) == len(self) else replace(self, examples=usable)
 
-    def select(self, limit: int | None, offset: int = 0) -> range:
+    def select(self, limit: int | None, offset: int = 0) -> dict[int, Example]:
+        """Some of the examples, by their place in the set."""
         if (limit is not None and limit < 1) or not 0 <= offset < len(self):
             raise AetlabError(
                 f"{self.name} has {len(self)} images, so limit {limit} and offset {offset} select none. "
                 f"Give a limit of 1 or more and an offset from 0 to {len(self) - 1}."
             )
-        return range(len(self))[offset:][:limit]
+        return {index: self.examples[index] for index in range(len(self))[offset:][:limit]}

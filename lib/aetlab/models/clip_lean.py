@@ -49,8 +49,8 @@ def fuse_quick_gelu(network: nn.Module) -> None:
 
 
 def _finish_block(block: Any, tokens: Tensor, attended: Tensor) -> Tensor:
-    tokens = block.ls_1(attended).add_(tokens)
-    return block.ls_2(block.mlp(block.ln_2(tokens))).add_(tokens)
+    tokens = tokens + block.ls_1(attended)
+    return tokens + block.ls_2(block.mlp(block.ln_2(tokens)))
 
 
 def encode_image(visual: Any, images: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from aetlab.hub import first_line
 from aetlab.models.locate import Located, locate
 from aetlab.models.model import Model, default_device
 
+OWN_MODELS_KEPT = 2
 ModelLike = str | nn.Module | Model
 
 # The code that decides what each loader's models compute.
@@ -51,7 +52,7 @@ def _located(name: str, located: Located) -> Model:
     contents = [(path.name, _contents(path, path.stat().st_mtime_ns, path.stat().st_size)) for path in located.files]
     labels = [argument for argument in located.arguments if isinstance(argument, str)]
     weights = digest(contents, labels)
-    return _named(name, located, weights, default_device())
+    return _named_here(name, located, weights)
 
 
 @functools.cache
@@ -62,7 +63,7 @@ def _contents(path: Path, *_changes_with: int) -> str:
 
 
 @functools.lru_cache(maxsize=12)
-def _named(name: str, located: Located, weights: str, device: str) -> Model:
+def _named(name: str, located: Located, weights: str, _device: str) -> Model:
     def build() -> nn.Module:
         try:
             return importlib.import_module(f"aetlab.models.{located.loader}").build(*located.arguments)
@@ -74,12 +75,30 @@ def _named(name: str, located: Located, weights: str, device: str) -> Model:
     first = located.files[0] if located.files else Path()
     revision = first.parent.name if first.parent.parent.name == "snapshots" else None
     identity = digest(weights, code_digest(*_CODE[located.loader], "models/pixels.py"))
-    return Model(name, identity, build, device, {"weights": weights, "revision": revision})
+    return Model(
+        name, identity, build, {"weights": weights, "revision": revision}, (_named_here, (name, located, weights))
+    )
+
+
+def _named_here(name: str, located: Located, weights: str) -> Model:
+    return _named(name, located, weights, default_device())
 
 
 def _own(module: nn.Module, name: str) -> Model:
     if not hasattr(module, "frame"):
         raise AetlabError(f"{name} needs a `frame`, such as aetlab.Frame(224): the square that it takes.")
     private = copy.deepcopy(module).eval()  # We freeze and move it; the user's own stays as it is.
-    identity = fingerprint(private)
-    return Model(name, identity, lambda: private, default_device(), {"weights": identity, "revision": None})
+    return _from_module(name, fingerprint(private), private)
+
+
+_own_models: dict[tuple[str, str, str], Model] = {}
+
+
+def _from_module(name: str, identity: str, module: nn.Module) -> Model:
+    key = (name, identity, default_device())
+    if key not in _own_models:
+        for oldest in list(_own_models)[: -OWN_MODELS_KEPT + 1]:
+            del _own_models[oldest]
+        origin = {"weights": identity, "revision": None}
+        _own_models[key] = Model(name, identity, lambda: module, origin, (_from_module, (name, identity, module)))
+    return _own_models[key]

@@ -5,9 +5,10 @@ returns class logits. It may add `image_state` and `text_state` (what the KL att
 features), `max_tokens`, and `patches` (to size batches by).
 """
 
+import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ CAPTIONS_REMEMBERED = 20_000
 # On a CPU, larger passes fall out of the cache and get slower.
 CPU_PATCHES_PER_PASS = 1_000
 GPU_PATCHES_PER_PASS = 32_000
+BYTES_PER_PATCH = 1_500_000  # About twice what a ViT-B keeps for its backward pass.
 
 
 def default_device() -> str:
@@ -30,14 +32,44 @@ def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
+def best_precision() -> str:
+    """bfloat16 where the hardware has it. Emulated, as on most CPUs, it is several times slower."""
+    native = default_device().startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native else "float32"
+
+
 class Model:
     def __init__(
-        self, name: str, identity: str, build: Callable[[], nn.Module], device: str, origin: dict[str, Any]
+        self,
+        name: str,
+        identity: str,
+        build: Callable[[], nn.Module],
+        origin: dict[str, Any],
+        again: tuple[Callable[..., "Model"], tuple[Any, ...]],
     ) -> None:
-        self.name, self.identity, self.origin, self.device = name, identity, origin, torch.device(device)
+        self.name, self.identity, self.origin = name, identity, origin
+        self.device = torch.device(default_device())
         self.passes: Counter[str] = Counter()
-        self._build = build
+        self._build, self._again = build, again
         self._remembered: dict[tuple[str, str], Tensor] = {}
+        self._half = self._compile = False
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+        """A worker is sent the way to load this model, and then keeps it loaded."""
+        return self._again
+
+    @contextlib.contextmanager
+    def running(self, precision: str, compile: bool) -> Iterator[None]:
+        """How image passes run within this block. Their inputs, outputs and gradients stay float32."""
+        self._half, self._compile = precision == "bfloat16", compile
+        try:
+            yield
+        finally:
+            self._half = self._compile = False
+
+    @cached_property
+    def _compiled(self) -> Callable[[Tensor], Tensor]:
+        return torch.compile(self.module.encode_image)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
@@ -62,11 +94,15 @@ class Model:
     def images_per_pass(self) -> int:
         patches = getattr(self.module, "patches", (self.frame.size // 16) ** 2)
         budget = CPU_PATCHES_PER_PASS if self.device.type == "cpu" else GPU_PATCHES_PER_PASS
+        if self.device.type == "cuda":
+            budget = min(budget, torch.cuda.mem_get_info(self.device)[0] // BYTES_PER_PATCH)
         return max(1, min(budget // max(patches, 1), budget // 25))
 
     def encode_image(self, images: Tensor) -> Tensor:
         """Unit features (n, d) of images (n, 3, size, size) in [0, 1]."""
-        return F.normalize(self._image_pass(self.module.encode_image, images), dim=-1)
+        return F.normalize(
+            self._image_pass(self._compiled if self._compile else self.module.encode_image, images), dim=-1
+        )
 
     def encode_text(self, captions: Sequence[str]) -> Tensor:
         """Unit features (n, d)."""
@@ -90,11 +126,11 @@ class Model:
         self._remembered.clear()
 
     def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        if images.requires_grad and torch.is_grad_enabled():
-            self.passes["gradient"] += len(images)
-            return encode(images).float()
-        self.passes["forward"] += len(images)
-        return torch.cat([encode(part) for part in images.split(self.images_per_pass)]).float()
+        tracked = images.requires_grad and torch.is_grad_enabled()
+        self.passes["gradient" if tracked else "forward"] += len(images)
+        with torch.autocast(self.device.type, torch.bfloat16) if self._half else contextlib.nullcontext():
+            parts = [images] if tracked else images.split(self.images_per_pass)
+            return torch.cat([encode(part).float() for part in parts])
 
     @torch.no_grad()
     def _text_pass(self, method: str, captions: Sequence[str]) -> Tensor:

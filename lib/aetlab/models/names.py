@@ -15,7 +15,18 @@ NAMED = {
     "tcl": "tcl:tcl_flickr.pth",
     "tcl-coco": "tcl:tcl_mscoco.pth",
 }
-TINY = ("tiny-clip", "tiny-siglip", "tiny-albef", "tiny-bert", "tiny-vit", "tiny-resnet", "tiny-dino", "tiny-smolvlm")
+TINY = (
+    "tiny-clip",
+    "tiny-siglip",
+    "tiny-albef",
+    "tiny-bert",
+    "tiny-vit",
+    "tiny-resnet",
+    "tiny-dino",
+    "tiny-smolvlm",
+    "random-clip-vit-b16",
+    "random-albef",
+)
 SCHEMES = ("open_clip", "hf", "timm", "albef", "tcl")
 
 

@@ -1,4 +1,4 @@
-"""The real architectures, tiny and with seeded random weights, for runs that must be quick and offline."""
+"""The real architectures with seeded random weights: tiny for quick tests, or full size for offline timing."""
 
 import string
 from typing import Any
@@ -33,6 +33,14 @@ def _clip() -> nn.Module:
     return Clip(network, open_clip.SimpleTokenizer())
 
 
+def _full_clip() -> nn.Module:
+    import open_clip
+
+    from aetlab.models.clip import Clip
+
+    return Clip(open_clip.create_model("ViT-B-16-quickgelu"), open_clip.SimpleTokenizer())
+
+
 def _siglip() -> nn.Module:
     from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel
 
@@ -45,10 +53,10 @@ def _siglip() -> nn.Module:
     return DualEncoder(network, SiglipImageProcessor(size={"height": 48, "width": 48}), words)
 
 
-def _albef() -> nn.Module:
+def _albef(**shape: int) -> nn.Module:
     from aetlab.models.albef import Albef
 
-    return Albef(tokenizer(), size=80, width=48, depth=2, heads=2)
+    return Albef(tokenizer(), **shape)
 
 
 def _bert() -> nn.Module:
@@ -91,7 +99,9 @@ def build(name: str) -> nn.Module:
     builders = {
         "tiny-clip": _clip,
         "tiny-siglip": _siglip,
-        "tiny-albef": _albef,
+        "tiny-albef": lambda: _albef(size=80, width=48, depth=2, heads=2),
+        "random-albef": _albef,
+        "random-clip-vit-b16": _full_clip,
         "tiny-bert": _bert,
         "tiny-smolvlm": _smolvlm,
         "tiny-vit": lambda: _timm("vit_tiny_patch16_224", **vit),

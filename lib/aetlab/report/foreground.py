@@ -11,7 +11,7 @@ from aetlab.data.images import pixels
 from aetlab.models.loading import load_model
 from aetlab.report import examples, figures
 from aetlab.report.tables import Table
-from aetlab.runs.features import as_input
+from aetlab.runs.batches import as_input
 from aetlab.runs.run import Run
 
 

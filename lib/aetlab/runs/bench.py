@@ -18,7 +18,7 @@ from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
 from aetlab.errors import unknown
 from aetlab.models.loading import load_describer, load_model
-from aetlab.models.model import Model
+from aetlab.models.model import Model, best_precision
 from aetlab.recipes import ATTACKS, recipe
 from aetlab.report.tables import Table
 from aetlab.runs.craft import batch_size_for, craft
@@ -31,10 +31,11 @@ from aetlab.tasks.captioning import CAPTION_PROMPT, CAPTION_TOKENS
 from aetlab.tasks.description import PROMPT, REPLY_TOKENS
 
 
-def matmul_rate(device: str) -> float:
-    """The best float32 FLOP/s of a few products the size of a ViT's."""
+def matmul_rate(device: str, precision: str) -> float:
+    """The best FLOP/s of a few products the size of a ViT's."""
     rows = 2048 if device == "cpu" else 32768
-    left, right, times = torch.randn(rows, 768, device=device), torch.randn(768, 3072, device=device), []
+    kind = {"device": device, "dtype": getattr(torch, precision)}
+    left, right, times = torch.randn(rows, 768, **kind), torch.randn(768, 3072, **kind), []
     for _ in range(12):
         began = time.perf_counter()
         (left @ right)[0, 0].item()  # Reading a value waits for the device.
@@ -79,7 +80,7 @@ def _cold_run(job: Job, count: int) -> tuple[float, float, float]:
 
 
 def bench(source: str, data: str, attacks: str | None, limit: int | None, settings: Mapping[str, Any]) -> Table:
-    dataset, model, rows = load_data(data), load_model(source), {}
+    dataset, model, rows, rate = load_data(data), load_model(source), {}, 0.0
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         task, count = facts(model, store).task, limit or batch_size_for(model)
@@ -87,25 +88,37 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
         known = {key for name in names for key in recipe(name).settings}
         for key in set(settings) - known:
             raise unknown("setting", key, known)
-        rate, per_pass = matmul_rate(str(model.device)), _flop_per_pass(model)
+        precision = best_precision() if settings.get("precision", "auto") == "auto" else settings["precision"]
+        per_pass = _flop_per_pass(model)
         for name in names:
             own = {key: value for key, value in settings.items() if key in recipe(name).settings}
             job = Job(dataset, model, name, own, 0, store)
             # One step loads the helpers and encodes the corpus. Run again, it counts the work on text.
-            short = Job(dataset, model, name, {**own, "steps": 1} if "steps" in job.settings else own, 0, store)
+            short = Job(
+                dataset,
+                model,
+                name,
+                {**own, "compile": False, **({"steps": 1} if "steps" in job.settings else {})},
+                0,
+                store,
+            )
             _, *few = _cold_run(short, 1)
-            flop = _count_flop(_cold_run, short, 1)
+            flop: float = _count_flop(_cold_run, short, 1)
+            if job.settings["compile"] or model.device.type != "cpu":
+                _cold_run(job, count)  # Compiles, or chooses kernels, for the real shapes.
+            rate = max(rate, matmul_rate(str(model.device), precision))
             seconds, *passes = _cold_run(job, count)
             flop += sum(cost * (all_ - counted) for cost, all_, counted in zip(per_pass, passes, few, strict=True))
-            share = f"{flop / seconds / rate:.0%}"
-            rows[name] = (f"{seconds:.2f}", *(f"{each:g}" for each in passes), f"{flop / 1e9:,.0f}", share)
+            rows[name] = (f"{seconds:.2f}", *(f"{each:g}" for each in passes), f"{flop / 1e9:,.0f}", flop / seconds)
     columns = ["seconds", "gradient passes", "forward passes", "GFLOP", "share of matmul rate"]
     caption = (
-        f"Per image, {model.name} on {model.device} with {torch.get_num_threads()} threads, over {count} of "
+        f"Per image, {model.name} on {model.device} in {precision} with {torch.get_num_threads()} threads, "
+        f"over {count} of "
         f"{dataset.name}'s images. Matrix products run at {rate / 1e9:,.0f} GFLOP/s here. "
         "Loading models and encoding the corpus happen once in a run, and are left out."
     )
-    return Table(pd.DataFrame.from_dict(rows, orient="index", columns=columns), caption)
+    shown = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+    return Table(shown.assign(**{columns[-1]: (shown[columns[-1]] / rate).map("{:.0%}".format)}), caption)
 
 
 def bench_generation(name: str, data: str, limit: int | None) -> Table:

@@ -1,8 +1,9 @@
 """Runs a job's stages on whichever images the store lacks, and enforces the budget on what they return."""
 
+import functools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,30 @@ from aetlab.hashing import digest
 from aetlab.models.model import Model
 from aetlab.progress import progress
 from aetlab.runs import budget
-from aetlab.runs.features import as_input, chunks, loaded_ahead
+from aetlab.runs.batches import as_input, in_batches
+from aetlab.runs.executor import executor
 from aetlab.runs.job import Job, Stage
 from aetlab.runs.run import COSTS, Pair
 from aetlab.runs.store import Entry
 
 VIEWS_PER_IMAGE = 5
+IMAGES_PER_TASK = {True: 20, False: 128}  # On a cluster, by whether its workers are CPUs.
 
 log = logging.getLogger(__name__)
 
 
-def craft(job: Job, indices: Sequence[int], batch_size: int | None = None) -> list[Pair]:
-    pairs = {index: _stored_pair(job, index) for index in indices}
+def craft(job: Job, examples: Mapping[int, Example], batch_size: int | None = None) -> list[Pair]:
+    """The pairs for these examples, which are keyed by their place in the gallery."""
+    pairs = {index: _stored_pair(job, index, example) for index, example in examples.items()}
     missing = [index for index, pair in pairs.items() if pair is None]
-    with progress(
-        f"{job.attack} on {job.source.name}", len(indices), "image", len(indices) - len(missing), delay=0
-    ) as bar:
-        for done in attack_images(job, missing, batch_size):
+    if missing:
+        job.prepare()
+    work = functools.partial(_attack_images, job, batch_size)
+    per_task = batch_size or IMAGES_PER_TASK[job.device_type == "cpu"]
+    with progress(f"{job.attack} on {job.source.name}", len(pairs), "image", len(pairs) - len(missing), 0) as bar:
+        for done in executor().share_out(work, [examples[index] for index in missing], per_task):
             bar.update(done)
-    pairs.update({index: _stored_pair(job, index) for index in missing})
+    pairs.update({index: _stored_pair(job, index, examples[index]) for index in missing})
     if None in pairs.values():
         raise AetlabError(f"Results vanished from {job.store.root} during the run. Run it again.")
     return [pair for pair in pairs.values() if pair]
@@ -46,16 +52,11 @@ def batch_size_for(model: Model) -> int:
     return max(1, model.images_per_pass // (VIEWS_PER_IMAGE if model.task == "retrieval" else 1))
 
 
-def attack_images(job: Job, indices: Sequence[int], batch_size: int | None) -> Iterator[int]:
-    """Fill the store batch by batch, yielding the size of each."""
-    if not indices:
-        return
-    size = batch_size or batch_size_for(job.source)
-    batches = chunks([job.dataset.examples[index] for index in indices], size)
-    photos = [[example.photo.framed(job.frame) for example in batch] for batch in batches]
-    for batch, clean in zip(batches, loaded_ahead(photos), strict=True):
-        _attack_batch(job, batch, clean)
-        yield len(batch)
+def _attack_images(job: Job, batch_size: int | None, examples: Sequence[Example]) -> Iterator[int]:
+    photos, size = [example.photo.framed(job.frame) for example in examples], batch_size or batch_size_for(job.source)
+    return in_batches(
+        job.source, photos, size, lambda rows, clean: _attack_batch(job, [examples[r] for r in rows], clean)
+    )
 
 
 def _stored(job: Job, key: str) -> Entry | None:
@@ -63,8 +64,7 @@ def _stored(job: Job, key: str) -> Entry | None:
     return entry if entry and ("image" not in entry or job.store.has_png(entry["image"])) else None
 
 
-def _stored_pair(job: Job, index: int) -> Pair | None:
-    example = job.dataset.examples[index]
+def _stored_pair(job: Job, index: int, example: Example) -> Pair | None:
     result: Entry = {"captions": example.captions if job.task == "retrieval" else ()}
     cost = dict.fromkeys(COSTS, 0.0)
     for key in job.keys(example):
@@ -100,7 +100,8 @@ def _run_stage(
     if job.task == "classification":
         truth = torch.tensor([example.label for example in batch], device=model.device)
     before, began = model.passes.copy(), time.perf_counter()
-    with torch.random.fork_rng([model.device] * (model.device.type == "cuda")), torch.enable_grad():
+    mode = model.running(job.settings["precision"], job.settings["compile"])
+    with torch.random.fork_rng([model.device] * (model.device.type == "cuda")), torch.enable_grad(), mode:
         torch.manual_seed(int(digest(seeds)[:15], 16))  # For users' attacks that draw without `draws`.
         returned = stage.function(model, as_input(clean, model), truth, **arguments)
     entries = _within_budget(job, batch, clean, returned)

@@ -12,7 +12,7 @@ from aetlab.models.loading import load_describer
 from aetlab.models.model import Model
 from aetlab.models.names import is_hosted
 from aetlab.progress import progress
-from aetlab.runs.features import chunks
+from aetlab.runs.executor import chunks
 from aetlab.runs.store import Entry, Store
 from aetlab.tasks.description import status_of
 

@@ -5,14 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
+from aetlab.models.model import best_precision
 from aetlab.models.names import is_hosted
 from aetlab.recipes import attack_name, nominal_passes, recipe
 from aetlab.runs.bench import matmul_rate
 from aetlab.runs.requests import Request
 
 # GFLOP of one forward pass over an image and over a caption. Other models are taken to be a ViT-B/16.
-_GFLOP = {"clip-vit-b32": (8, 1), "clip-vit-b16": (33, 1), "clip-rn101": (20, 1), "siglip-b16": (35, 11)}
-_GFLOP |= {"albef": (111, 1.2), "tcl": (111, 1.2), "tiny": (0.1, 0.01)}
+_GFLOP: dict[str, tuple[float, float]] = {
+    "clip-vit-b32": (8, 1),
+    "clip-vit-b16": (33, 1),
+    "clip-rn101": (20, 1),
+    "siglip-b16": (35, 11),
+    "albef": (111, 1.2),
+    "tcl": (111, 1.2),
+    "tiny": (0.1, 0.01),
+}
 _GFLOP_PER_RERANKED_PAIR = 1.2
 _PASSES_PER_DOWNSTREAM_IMAGE = 10
 _CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
@@ -65,7 +73,10 @@ class _Tally:
 
 def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Request], int], device: str) -> pd.DataFrame:
     """A row for each notebook, and one for all. What an earlier notebook has done is not counted again."""
-    tally, rate = _Tally(), matmul_rate(device) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9
+    tally, rate = (
+        _Tally(),
+        matmul_rate(device, best_precision()) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9,
+    )
     rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
     work = pd.DataFrame(rows).groupby("notebook", sort=False).sum()
     work.loc["all"] = work.sum()

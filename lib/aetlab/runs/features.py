@@ -1,22 +1,23 @@
 """What a model makes of photos and captions, computed once and kept in the store."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from aetlab.data.dataset import Dataset
-from aetlab.data.images import Frame, Photo, pixels
+from aetlab.data.images import Frame, Photo
 from aetlab.errors import AetlabError, refuse_any
 from aetlab.hashing import code_digest, digest
 from aetlab.models.model import Model
 from aetlab.progress import progress
+from aetlab.runs.batches import as_input, in_batches
+from aetlab.runs.executor import Work, chunks, executor
 from aetlab.runs.store import Entry, Store
 
-Item = TypeVar("Item")
 CAPTIONS_PER_ENTRY = 250
 
 
@@ -37,7 +38,7 @@ def facts(model: Model, store: Store) -> Facts:
         classes = model.logits(blank).shape[1] if model.task == "classification" else 0
         return {"frame": vars(model.frame), "facts": [model.task, hasattr(model.module, "match"), classes]}
 
-    entry = store.remember("facts", model.identity, look)
+    entry = store.remember("facts", model.identity, lambda: executor().call(look))
     return Facts(Frame(**entry["frame"]), *entry["facts"])
 
 
@@ -46,49 +47,45 @@ def check_labels(dataset: Dataset, model: str, classes: int) -> None:
     refuse_any(beyond, f"{dataset.name} does not fit {model}, whose classes are 0 to {classes - 1}")
 
 
-def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def loaded_ahead(batches: Sequence[Sequence[Photo]]) -> Iterator[np.ndarray]:
-    """Each batch's pixels, with the next batch decoding while this one is used."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(pixels, batches[0]) if batches else None
-        for following in [*batches[1:], None]:
-            if coming:
-                ready, coming = coming.result(), pool.submit(pixels, following) if following else None
-                yield ready
-
-
-def as_input(images: np.ndarray, model: Model) -> Tensor:
-    return torch.from_numpy(images).to(model.device).float() / 255
-
-
 def _finite(values: Tensor, model: Model) -> np.ndarray:
     if not values.isfinite().all():
         raise AetlabError(f"{model.name} returned NaN or infinity, so nothing can be ranked with it.")
     return values.cpu().numpy()
 
 
+def _fill(
+    store: Store, kind: str, wanted: Mapping[str, Any], work: Work[Any], per_task: int, bar: Callable[..., Any]
+) -> dict[str, Entry]:
+    """The entries for these keys, after `work` has put there those that were missing."""
+    found = {key: entry for key in wanted if (entry := store.get(kind, key))}
+    missing = [(key, item) for key, item in wanted.items() if key not in found]
+    with bar([item for _, item in missing]) as shown:
+        for done in executor().share_out(work, missing, per_task):
+            shown.update(done)
+    return found | {key: store.need(kind, key) for key, _ in missing}
+
+
 @torch.no_grad()
+def _encode_images(model: Model, store: Store, items: Sequence[tuple[str, Photo]]) -> Iterator[int]:
+    run: Callable[[Tensor], Tensor] = model.encode_image if model.task == "retrieval" else model.logits
+
+    def handle(rows: range, images: np.ndarray) -> None:
+        for row, output in zip(rows, _finite(run(as_input(images, model)), model), strict=True):
+            store.put("outputs", items[row][0], {"output": output})
+
+    yield from in_batches(model, [photo for _, photo in items], model.images_per_pass, handle)
+
+
 def image_outputs(model: Model, photos: Sequence[Photo], store: Store) -> np.ndarray:
     """Unit features, or a classifier's logits, of photos that the model frames in its own way."""
-    frame, task, *_ = facts(model, store)
+    frame = facts(model, store).frame
     framed = [photo.framed(frame) for photo in photos]
     keys = [digest(model.identity, code_digest("data/images.py"), photo.digest) for photo in framed]
-    by_key = dict(zip(keys, framed, strict=True))
-    found = {key: entry["output"] for key in by_key if (entry := store.get("outputs", key))}
-    if missing := [key for key in by_key if key not in found]:
-        run: Callable[[Tensor], Tensor] = model.encode_image if task == "retrieval" else model.logits
-        batches = chunks(missing, model.images_per_pass)
-        loaded = loaded_ahead([[by_key[key] for key in batch] for batch in batches])
-        with progress(f"{model.name}: images", len(missing), "image") as bar:
-            for batch, images in zip(batches, loaded, strict=True):
-                for key, output in zip(batch, _finite(run(as_input(images, model)), model), strict=True):
-                    store.put("outputs", key, {"output": output})
-                    found[key] = output
-                bar.update(len(batch))
-    return np.stack([found[key] for key in keys])
+    work, wanted = functools.partial(_encode_images, model, store), dict(zip(keys, framed, strict=True))
+    found = _fill(
+        store, "outputs", wanted, work, 500, lambda todo: progress(f"{model.name}: images", len(todo), "image")
+    )
+    return np.stack([found[key]["output"] for key in keys])
 
 
 def shuffled(captions: Sequence[str]) -> list[str]:
@@ -96,20 +93,23 @@ def shuffled(captions: Sequence[str]) -> list[str]:
     return sorted(captions, key=digest)
 
 
+def _encode_texts(model: Model, store: Store, items: Sequence[tuple[str, Sequence[str]]]) -> Iterator[int]:
+    for key, block in items:
+        store.put("texts", key, {"features": _finite(model.encode_text(block), model)})
+        yield len(block)
+
+
 def text_features(model: Model, captions: Sequence[str], store: Store) -> np.ndarray:
     """Unit features. Blocks follow `shuffled`, so that a corpus and its gallery share them."""
-    blocks = chunks(shuffled(list(set(captions))), CAPTIONS_PER_ENTRY)
-    found: dict[str, np.ndarray] = {}
-    keys = [digest(model.identity, block) for block in blocks]
-    entries = [store.get("texts", key) for key in keys]
-    total = sum(len(block) for block, entry in zip(blocks, entries, strict=True) if entry is None)
-    with progress(f"{model.name}: captions", total, "caption") as bar:
-        for block, key, entry in zip(blocks, keys, entries, strict=True):
-            if entry is None:
-                store.put("texts", key, entry := {"features": _finite(model.encode_text(block), model)})
-                bar.update(len(block))
-            found.update(zip(block, entry["features"], strict=True))
-    return np.stack([found[caption] for caption in captions])
+    distinct = shuffled(list(set(captions)))
+    wanted = {digest(model.identity, block): block for block in chunks(distinct, CAPTIONS_PER_ENTRY)}
+
+    def bar(todo: Sequence[Sequence[str]]) -> Any:
+        return progress(f"{model.name}: captions", sum(map(len, todo)), "caption")
+
+    found = _fill(store, "texts", wanted, functools.partial(_encode_texts, model, store), 8, bar)
+    rows = {caption: row for row, caption in enumerate(distinct)}
+    return np.concatenate([found[key]["features"] for key in wanted])[[rows[caption] for caption in captions]]
 
 
 def corpus(dataset: Dataset, share: float) -> list[str]:

@@ -1,6 +1,5 @@
 """An attack on a set of images, checked and ready to run, and the store's key for each part of it."""
 
-import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from aetlab.attacks.retrieval.projection import semantic_projector
 from aetlab.data.dataset import Dataset, Example
@@ -16,7 +14,7 @@ from aetlab.errors import AetlabError
 from aetlab.fingerprint import fingerprint
 from aetlab.hashing import code_digest, digest
 from aetlab.models.loading import load_model
-from aetlab.models.model import Model
+from aetlab.models.model import Model, best_precision
 from aetlab.recipes import (
     DEFAULT_EPS,
     HELPER_MODELS,
@@ -27,8 +25,9 @@ from aetlab.recipes import (
     import_function,
     keywords,
 )
+from aetlab.runs.executor import executor
 from aetlab.runs.features import check_labels, corpus, facts, text_features
-from aetlab.runs.store import Store
+from aetlab.runs.store import Entry, Store
 
 _HARNESS = ("attacks/*.py", "runs/budget.py", "data/images.py", "models/model.py")
 
@@ -57,6 +56,10 @@ class Job:
         self.helpers = {name: load_model(self.settings[name]) for name in HELPER_MODELS if name in self.settings}
         if self.settings["eps"] is None:
             self.settings["eps"] = DEFAULT_EPS[self.task]
+        self.device_type = executor().device_type
+        if self.settings["precision"] == "auto":
+            self.settings["precision"] = executor().call(best_precision)
+        self._corpus_key = self._projector_key()
         self.stages = [self._stage(stage, built_in=recipe.task is not None) for stage in recipe.stages]
 
     def _stage(self, path: AttackLike, built_in: bool) -> Stage:
@@ -73,21 +76,35 @@ class Job:
             for name in takes
             if built_in or name not in self.settings or name in self.helpers
         }
-        machine = (self.source.identity, self.source.device.type)
+        machine = (self.source.identity, self.device_type, self.settings["precision"])
         return Stage(function, tuple(takes), digest(code, code_digest(*_HARNESS), machine, seed, values))
 
     def _identity_of(self, name: str) -> object:
         if name in self.helpers:
             return self.helpers[name].identity
-        if name == "projector" and self.settings["projection"] != "none":
-            return self.settings["projection"], digest(corpus(self.dataset, self.settings["corpus_share"]))
-        return self.settings.get(name)
+        return self._corpus_key if name == "projector" else self.settings.get(name)
+
+    def _projector_key(self) -> str | None:
+        if self.settings.get("projection", "none") == "none":
+            return None
+        captions = corpus(self.dataset, self.settings["corpus_share"])
+        return digest(
+            code_digest("attacks/retrieval/projection.py"), self.source.identity, self.settings["projection"], captions
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get their examples with each task, and the projector from the store."""
+        return {name: value for name, value in vars(self).items() if name != "dataset"}
 
     def argument(self, name: str) -> Any:
         """A stage's keyword argument, of those that are the same for every image."""
         if name in self.helpers:
             return self.helpers[name]
-        return self._projector if name == "projector" else self.settings[name]
+        if name != "projector":
+            return self.settings[name]
+        if self._corpus_key is None:
+            return None
+        return torch.from_numpy(self.store.need("projectors", self._corpus_key)["matrix"]).to(self.source.device)
 
     def keys(self, example: Example) -> list[str]:
         keys: list[str] = []
@@ -96,11 +113,13 @@ class Job:
             keys.append(digest(stage.identity, example.photo.digest, truth, keys * ("earlier" in stage.takes)))
         return keys
 
-    @functools.cached_property
-    def _projector(self) -> Tensor | None:
+    def prepare(self) -> None:
+        """The work that all images share."""
+        if self._corpus_key:
+            self.store.remember("projectors", self._corpus_key, self._projector)
+
+    def _projector(self) -> Entry:
         projection = self.settings["projection"]
-        if projection == "none":
-            return None
         features = text_features(self.source, corpus(self.dataset, self.settings["corpus_share"]), self.store)
         projector = semantic_projector(torch.from_numpy(features), projection)
         rank, size = round(float(projector.trace())), len(projector)
@@ -114,4 +133,4 @@ class Job:
                 "projection=mean acts as a large corpus would.",
                 len(features), rank, self.source.name, size,
             )  # fmt: skip
-        return projector.to(self.source.device)
+        return {"matrix": projector.numpy()}

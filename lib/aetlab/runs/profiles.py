@@ -73,8 +73,10 @@ def _find(name: object, available: dict[str, Path], where: object) -> str:
     raise AetlabError(f"{where}: {unknown('notebook', name, available)}")
 
 
-def load_profile(profile: str | Path, only: str | Sequence[str] | None = None) -> tuple[str, list[Notebook]]:
-    """The profile's name and its notebooks. A notebook's own section wins over the top level."""
+def load_profile(
+    profile: str | Path, only: str | Sequence[str] | None = None, **forced: Any
+) -> tuple[str, list[Notebook]]:
+    """The profile's name and its notebooks. `forced` wins over a notebook's section, and that over the top level."""
     path, shared = _read(profile)
     available = {each.stem: each for each in sorted(places.shipped("notebooks").glob("*.ipynb"))}
     sections = {
@@ -90,6 +92,7 @@ def load_profile(profile: str | Path, only: str | Sequence[str] | None = None) -
             if key not in understood:
                 raise AetlabError(f"{path}: {unknown(f'parameter of {name}', key, understood)}")
         given = {**{key: value for key, value in shared.items() if key in understood}, **section}
+        given |= {key: value for key, value in forced.items() if value is not None}
         notebooks.append(Notebook(file, given, validated(Parameters, {**own, **given}, f"{path}, {name}")))
     names = [only] if isinstance(only, str) else only or available
     wanted = {_find(part, available, "--only") for name in names for part in name.split(",")}

@@ -35,13 +35,16 @@ def reproduce(
     data: str | Path | None = None,
     out: str | Path | None = None,
     plan_only: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Path:
     """Run a profile's notebooks, and render them to `out`. Returns that folder."""
-    name, notebooks = load_profile(profile, only)
+    name, notebooks = load_profile(profile, only, workers=workers, scheduler=scheduler)
     folder = Path(out or Path("outputs", name)).expanduser()
     if folder.resolve() == places.shipped("notebooks").resolve():
         raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
 
+    from aetlab.runs.executor import cluster
     from aetlab.runs.plan import Plan
     from aetlab.runs.render import render
 
@@ -51,7 +54,8 @@ def reproduce(
         if plan_only:
             return folder
         plan.fetch()
-        plan.check_counts()
+        with cluster(notebooks[0].parameters.workers, notebooks[0].parameters.scheduler):
+            plan.check_counts()
         for notebook in notebooks:
             print(f"{notebook.name} ...", flush=True)
             began = time.perf_counter()

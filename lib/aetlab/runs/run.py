@@ -1,5 +1,6 @@
 """Adversarial pairs, with the gallery that they came from and the record of how they were made."""
 
+import functools
 import os
 import platform
 from dataclasses import dataclass, field
@@ -7,8 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo
+from aetlab.models.model import default_device
+from aetlab.runs.executor import executor
 
 FORMAT = 1
 COSTS = ("gradient_passes", "forward_passes", "seconds")
@@ -41,9 +46,14 @@ class Run:
         return photo.framed(self.frame) if self.frame else photo
 
 
-def environment(device: Any) -> dict[str, Any]:
-    import torch
+def environment() -> dict[str, Any]:
+    """Versions and hardware of wherever the work runs."""
+    return executor().call(_environment)
 
+
+@functools.cache
+def _environment() -> dict[str, Any]:
+    device = torch.device(default_device())
     hardware = {
         "system": platform.platform(),
         "cores": os.cpu_count(),

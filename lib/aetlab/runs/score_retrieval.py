@@ -1,7 +1,7 @@
 """Scores a run's saved pairs on a retrieval target, within the gallery that they came from."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from torch import Tensor
 from aetlab.data.images import Photo
 from aetlab.hashing import code_digest, digest
 from aetlab.models.model import Model
-from aetlab.progress import progress
-from aetlab.runs.features import as_input, chunks, facts, image_outputs, loaded_ahead, text_features
+from aetlab.runs.features import facts, image_outputs, text_features
+from aetlab.runs.rerank import match_pairs
 from aetlab.runs.run import Run
 from aetlab.runs.store import Entry, Store
 from aetlab.tasks.retrieval import Gallery, Version, rank_queries
@@ -89,29 +89,6 @@ def _rank(run: Run, target: Model, conditions: dict[str, Condition], shortlist: 
     )
 
     def match(image_of: np.ndarray, text_of: np.ndarray) -> np.ndarray:
-        return match_pairs(target, photos, texts, image_of, text_of)
+        return match_pairs(target, photos, texts, image_of, text_of, store)
 
     return rank_queries(gallery, versions, indices, match if shortlist else None, shortlist)
-
-
-@torch.no_grad()
-def match_pairs(
-    model: Model, photos: Sequence[Photo], texts: Sequence[str], image_of: np.ndarray, text_of: np.ndarray
-) -> np.ndarray:
-    """Matching logits of pairs that are sorted by image.
-
-    Image tokens are made as they are needed and not kept: COCO's would take 9 GB, and making them again costs
-    little beside the hundreds of captions that each image meets.
-    """
-    module: Any = model.module
-    tokens: dict[int, Tensor] = {}
-    for part in chunks(np.unique(text_of).tolist(), 128):
-        tokens.update(zip(part, module.text_tokens([texts[row] for row in part]), strict=True))
-    images, starts = np.unique(image_of, return_index=True)
-    partners, logits = iter(np.split(text_of, starts[1:])), []
-    with progress(f"{model.name}: reranking", len(image_of), "pair") as bar:
-        for batch in loaded_ahead(chunks([photos[row] for row in images], model.images_per_pass)):
-            for image in module.image_tokens(as_input(batch, model)):
-                logits.append(module.match(image, [tokens[row] for row in next(partners).tolist()]).cpu().numpy())
-                bar.update(len(logits[-1]))
-    return np.concatenate(logits)

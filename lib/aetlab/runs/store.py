@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shutil
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from aetlab import places
+from aetlab.errors import AetlabError
 from aetlab.files import write_whole
 from aetlab.hashing import file_digest
 
@@ -34,6 +36,12 @@ class Store:
         except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, KeyError, NotImplementedError):
             return None
 
+    def need(self, kind: str, key: str) -> Entry:
+        """An entry that was just put there."""
+        if (entry := self.get(kind, key)) is None:
+            raise AetlabError(f"Results vanished from {self.root} during the run. Run it again.")
+        return entry
+
     def put(self, kind: str, key: str, entry: Mapping[str, Any]) -> None:
         arrays: Entry = {name: value for name, value in entry.items() if isinstance(value, np.ndarray)}
         plain = json.dumps({name: value for name, value in entry.items() if name not in arrays})
@@ -56,3 +64,14 @@ class Store:
 
     def has_png(self, key: str) -> bool:
         return self.png_path(key).exists() and file_digest(self.png_path(key)) == key
+
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        """Files and bytes of each kind."""
+        kinds = {
+            folder.name: [file.stat().st_size for file in folder.glob("*/*")] for folder in sorted(self.root.glob("*/"))
+        }
+        return {kind: (len(sizes), sum(sizes)) for kind, sizes in kinds.items()}
+
+    def clear(self) -> None:
+        if self.root.exists():
+            shutil.rmtree(self.root)

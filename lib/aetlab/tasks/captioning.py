@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -42,7 +43,9 @@ def tokenize(sentences: Mapping[int, Sequence[str]]) -> Sentences:
     lines = {
         key: [{"caption": " ".join(s.replace("|", " ").split())} for s in texts] for key, texts in sentences.items()
     }
-    found = PTBTokenizer().tokenize(lines)
+    # It reports its speed on stderr, and has no option against that.
+    with mock.patch("subprocess.Popen", functools.partial(subprocess.Popen, stderr=subprocess.DEVNULL)):
+        found = PTBTokenizer().tokenize(lines)
     return {key: found.get(key, [""]) for key in sentences}  # It drops empty lines at the end.
 
 

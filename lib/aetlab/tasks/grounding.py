@@ -43,7 +43,9 @@ def iou(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def _as_input(images: Sequence[Image.Image], model: Model) -> Tensor:
-    return torch.from_numpy(np.stack(images)).to(model.device).permute(0, 3, 1, 2) / 255
+    return (
+        torch.from_numpy(np.stack([np.asarray(image) for image in images])).to(model.device).permute(0, 3, 1, 2) / 255
+    )
 
 
 def grad_cam(module: Any, image: Tensor, expressions: list[str]) -> Tensor:

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SIMILARITIES_AT_ONCE = 4_000_000
+SIMILARITIES_AT_ONCE = 8_000_000
 Match = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Rows of images and texts -> logit of each pair.
+Cells = tuple[Tensor, Tensor]  # The queries and items of some cells of a block.
 
 
 @dataclass(frozen=True)
@@ -38,38 +39,54 @@ class _Block:
     query_rows: Tensor
     item_rows: Tensor
     similarity: Tensor  # (queries, items)
-    right: Tensor
-    rival: Tensor
+    right: Cells
+    no_rivals: Cells  # The right answers and their copies.
 
     def shortlist(self, size: int, text_count: int) -> tuple[Tensor, Tensor]:
         """The nearest items, and a number for each (image row, text row) pair that they make."""
         nearest = self.similarity.topk(min(size, len(self.item_rows))).indices
         queries, items = self.query_rows[:, None], self.item_rows[nearest]
-        return (nearest, queries * text_count + items if self.direction == "tr" else items * text_count + queries)
+        return nearest, queries * text_count + items if self.direction == "tr" else items * text_count + queries
+
+    def marked(self, cells: Cells, nearest: Tensor) -> Tensor:
+        return (
+            torch.zeros(self.similarity.shape, dtype=torch.bool)
+            .index_put_(cells, torch.tensor(True))
+            .gather(1, nearest)
+        )
+
+
+def _finder(labels: Tensor) -> Callable[[Tensor], Cells]:
+    """For each wanted label, its own place among those wanted and every position that has it."""
+    order = labels.argsort(stable=True)
+    ordered = labels[order]
+
+    def find(wanted: Tensor) -> Cells:
+        starts = torch.searchsorted(ordered, wanted)
+        counts = torch.searchsorted(ordered, wanted, right=True) - starts
+        places = torch.repeat_interleave(counts)
+        return places, order[torch.arange(len(places)) + (starts - counts.cumsum(0) + counts)[places]]
+
+    return find
 
 
 def _blocks(gallery: Gallery, version: Version, attacked: Tensor) -> Iterator[_Block]:
     images, texts = gallery.images[version.image_rows], gallery.texts[version.text_rows]
+    captions_of, same_text, same_image = map(_finder, (gallery.owner, gallery.text_kind, gallery.image_kind))
+    scratch = torch.empty(max(SIMILARITIES_AT_ONCE, len(texts)))  # Reused: fresh pages cost as much as the product.
+
+    def cosines(queries: Tensor, items: Tensor) -> Tensor:
+        return torch.mm(queries, items.T, out=scratch[: len(queries) * len(items)].view(len(queries), -1))
+
     for queries in attacked.split(max(1, SIMILARITIES_AT_ONCE // len(texts))):
-        right = queries[:, None] == gallery.owner
-        query, caption = right.nonzero().T
-        own_kinds = torch.zeros_like(right)
-        own_kinds[query, gallery.text_kind[caption]] = True
-        rival = ~own_kinds[:, gallery.text_kind]
-        yield _Block("tr", version.image_rows[queries], version.text_rows, images[queries] @ texts.T, right, rival)
-    captions = torch.isin(gallery.owner, attacked).nonzero()[:, 0]
-    for queries in captions.split(max(1, SIMILARITIES_AT_ONCE // len(images))):
-        owners = gallery.owner[queries, None]
-        right, rival = owners == torch.arange(len(images)), gallery.image_kind[owners] != gallery.image_kind
-        yield _Block("ir", version.text_rows[queries], version.image_rows, texts[queries] @ images.T, right, rival)
-
-
-def _best(scores: Tensor, among: Tensor, otherwise: float = -torch.inf) -> Tensor:
-    return scores.where(among, otherwise).amax(1)
-
-
-def _rank(scores: Tensor, right: Tensor, rival: Tensor) -> Tensor:
-    return 1 + (rival & (scores >= _best(scores, right)[:, None])).sum(1)
+        right = captions_of(queries)
+        places, copies = same_text(gallery.text_kind[right[1]])
+        rows = (version.image_rows[queries], version.text_rows)
+        yield _Block("tr", *rows, cosines(images[queries], texts), right, (right[0][places], copies))
+    for queries in captions_of(attacked)[1].split(max(1, SIMILARITIES_AT_ONCE // len(images))):
+        owners, rows = gallery.owner[queries], (version.text_rows[queries], version.image_rows)
+        right = (torch.arange(len(queries)), owners)
+        yield _Block("ir", *rows, cosines(texts[queries], images), right, same_image(gallery.image_kind[owners]))
 
 
 def rank_queries(
@@ -94,13 +111,21 @@ def rank_queries(
             pairs = torch.cat([pairs, *wanted]).unique()
         logits = torch.from_numpy(match(*np.divmod(pairs.numpy(), text_count)))
 
+    def reranked(block: _Block) -> Tensor:
+        """Zero where no right answer made the shortlist."""
+        nearest, numbers = block.shortlist(shortlist, text_count)
+        scores, right = logits[torch.searchsorted(pairs, numbers)], block.marked(block.right, nearest)
+        best = scores.where(right, -torch.inf).amax(1, keepdim=True)
+        return (1 + (~block.marked(block.no_rivals, nearest) & (scores >= best)).sum(1)) * right.any(1)
+
     def scored(block: _Block) -> tuple[Tensor, Tensor, Tensor]:
-        rank, own = _rank(block.similarity, block.right, block.rival), _best(block.similarity, block.right)
-        if match:
-            nearest, numbers = block.shortlist(shortlist, text_count)
-            right, rival = block.right.gather(1, nearest), block.rival.gather(1, nearest)
-            rank = _rank(logits[torch.searchsorted(pairs, numbers)], right, rival).where(right.any(1), rank)
-        return rank, own, own - _best(block.similarity, block.rival, otherwise=-1)
+        by_logit = reranked(block) if match else None
+        own = torch.full((len(block.query_rows),), -torch.inf)
+        own.scatter_reduce_(0, block.right[0], block.similarity[block.right], "amax")
+        rivals = block.similarity.index_put_(block.no_rivals, torch.tensor(-torch.inf))
+        margin = own - rivals.amax(1).nan_to_num(neginf=-1)
+        rank = 1 + rivals.ge_(own[:, None]).sum(1).long()
+        return rank if by_logit is None else by_logit.where(by_logit > 0, rank), own, margin
 
     results = {}
     for name, version in versions.items():

@@ -1,0 +1,55 @@
+"""Feeds photos to a model in batches that fit its memory, with the next batch decoding meanwhile."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from aetlab.data.images import Photo, pixels
+from aetlab.errors import AetlabError
+from aetlab.models.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def as_input(images: np.ndarray, model: Model) -> Tensor:
+    return torch.from_numpy(images).to(model.device).float() / 255
+
+
+def in_batches(
+    model: Model, photos: Sequence[Photo], size: int, handle: Callable[[range, np.ndarray], object]
+) -> Iterator[int]:
+    """Call `handle(rows, pixels)` until every photo is done, yielding the size of each batch.
+
+    When the device runs out of memory, the batch and the model's passes are halved, and the batch is tried again.
+    """
+    start = 0
+    with ThreadPoolExecutor(1) as pool:
+
+        def load(first: int) -> Any:
+            return pool.submit(pixels, photos[first : first + size]) if first < len(photos) else None
+
+        coming = load(0)
+        while start < len(photos):
+            rows = range(len(photos))[start : start + size]
+            ready, coming = coming.result(), load(rows.stop)
+            try:
+                handle(rows, ready)
+            except RuntimeError as error:
+                if "out of memory" not in str(error):  # Apple's backend has no class for it.
+                    raise
+            else:
+                start = rows.stop
+                yield len(rows)
+                continue
+            # Out here, the failed pass's tensors are no longer held by the exception.
+            if len(rows) == 1 and model.images_per_pass == 1:
+                raise AetlabError(f"{model.name} runs out of memory on {model.device} with a single image.")
+            size, model.images_per_pass = max(1, len(rows) // 2), max(1, model.images_per_pass // 2)
+            log.warning("%s ran out of memory. Going on with batches of %d.", model.name, size)
+            torch.cuda.empty_cache()
+            coming = load(start)

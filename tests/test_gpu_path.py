@@ -1,0 +1,104 @@
+"""All of the GPU path that a CPU can check."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import aetlab
+from aetlab import AetlabError
+from aetlab.attacks import step
+from aetlab.attacks.classification import baselines as classifier_baselines
+from aetlab.attacks.retrieval import baselines, evolution
+from aetlab.data.images import pixels
+from aetlab.models.model import default_device
+from aetlab.recipes import ATTACKS
+
+
+@pytest.mark.parametrize(("cuda", "mps", "device"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
+def test_the_device_is_chosen_in_order(cuda, mps, device, monkeypatch):
+    monkeypatch.delenv("AETLAB_DEVICE")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert default_device() == device
+
+
+@pytest.mark.parametrize(("name", "source"), [("sa-aet", "tiny-clip"), ("sa-aet", "tiny-albef"), ("fapa", "tiny-vit")])
+def test_bfloat16_is_another_key_and_much_the_same_attack(name, source, attack):
+    full, half = (attack(name, source, precision=precision) for precision in ("auto", "bfloat16"))
+    assert (full.record["settings"]["precision"], half.record["settings"]["precision"]) == ("float32", "bfloat16")
+    clean = pixels([full.clean_photo(pair) for pair in full.pairs]).astype(float)
+    a, b = (torch.tensor(pixels([pair.photo for pair in run.pairs]) - clean).flatten() for run in (full, half))
+    assert 0.8 < torch.cosine_similarity(a, b, dim=0) < 1 - 1e-6
+
+
+def test_under_autocast_the_gradient_stays_float32():
+    model = aetlab.load_model("tiny-clip")
+    with model.running("bfloat16", compile=False):
+        found = step.gradient(model, lambda x: model.encode_image(x)[:, 0], torch.rand(2, 3, 64, 64))
+    assert found.dtype == torch.float32
+
+
+@pytest.mark.parametrize("source", ["tiny-clip", "tiny-albef", "tiny-siglip"])
+def test_the_pass_compiles_with_no_graph_break(source, attack, empty_store, monkeypatch):
+    graphs, real = [], torch.compile
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda function: real(function, fullgraph=True, backend=backend))
+    compiled = attack("sga", source, compile=True, limit=1).pairs[0].photo
+    empty_store()
+    assert graphs
+    assert (pixels([compiled]) == pixels([attack("sga", source, limit=1).pairs[0].photo])).mean() > 0.99
+
+
+class Waits(TorchDispatchMode):
+    """Operations that make the host wait for a GPU: reading a value, or a shape that depends on values."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.seen.add(func.overloadpacket.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name != "bert-attack"])
+def test_the_step_loop_never_waits_for_the_device(name, attack, monkeypatch):
+    waits = Waits()
+
+    def watched(*arguments):
+        with waits:
+            return step.ascend(*arguments)
+
+    for module in (baselines, evolution, classifier_baselines):
+        monkeypatch.setattr(module, "ascend", watched)
+    attack(name, "tiny-clip" if ATTACKS[name].task == "retrieval" else "tiny-vit", limit=2)
+    assert "sign" in waits.seen
+    assert not waits.seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "_unique2"}
+
+
+def test_the_batch_backs_off_when_memory_runs_out(attack, empty_store, monkeypatch):
+    model, room = aetlab.load_model("tiny-clip"), 3
+    expected, real = attack("sa-aet", limit=5), model.module.encode_image
+
+    def cramped(images):
+        if len(images) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(images)
+
+    monkeypatch.setattr(model.module, "encode_image", cramped)
+    monkeypatch.setattr(model, "images_per_pass", 40)
+    empty_store()
+    run = attack("sa-aet", limit=5)
+    assert (
+        pixels([pair.photo for pair in run.pairs]) == pixels([pair.photo for pair in expected.pairs])
+    ).mean() > 0.995
+    assert run.record["per_image"]["gradient_passes"] == 23
+    model.images_per_pass = 40
+    assert len(aetlab.evaluate(run, model).queries) == 30
+    room = 0
+    with pytest.raises(AetlabError, match="with a single image"):
+        attack("pgd")
