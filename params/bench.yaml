@@ -22,7 +22,6 @@ notebooks:
     ablation_step_size: null
   05_cross_task: {caption_data: coco, grounding_data: refcoco+, offset: 0}
   06_mllm: {limit: 8, steps: 100, step_size: 0.5/255}
-  07_alpha_metric: {sources: [clip-vit-b32, clip-vit-b16, siglip-b16]}
   08_fapa:
     data: imagenet
     offset: 50

@@ -21,7 +21,7 @@ notebooks:
   07_alpha_metric:
     <<: *short
     limit: 2
-    sources: [clip-vit-b32, clip-vit-b16]
+    targets: [clip-vit-b32, clip-vit-b16]
   08_fapa:
     sources: ["hf:google/vit-base-patch16-224"]
     targets: [clip-vit-b32, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]

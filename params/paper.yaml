@@ -38,7 +38,6 @@ notebooks:
     step_size: 0.5/255
     # The paper asks GPT-4, Claude-3 and Qwen-VL. Hosted models are used only if you add them: docs/cross-task.md.
     llms: ["hf:HuggingFaceTB/SmolVLM-256M-Instruct"]
-  07_alpha_metric: {sources: *all}
   08_fapa:
     data: imagenet  # PNA's 1,000 validation images and their labels, in DATA/imagenet.
     sources: ["timm:pit_b_224.in1k", "timm:cait_s24_224.fb_dist_in1k", "timm:visformer_small.in1k"]

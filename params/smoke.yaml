@@ -14,7 +14,6 @@ notebooks:
   04_main_tables: {ablation_sources: [tiny-clip], ablation_limit: 6}
   05_cross_task: {captioner: tiny-smolvlm, grounder: tiny-albef, limit: 3}
   06_mllm: {llms: [tiny-smolvlm], judge: tiny-siglip, limit: 3}
-  07_alpha_metric: {sources: [tiny-clip, tiny-siglip, tiny-albef]}
   08_fapa:
     sources: [tiny-vit]
     targets: [tiny-clip, tiny-resnet]

@@ -225,7 +225,9 @@ def test_label_files_and_class_folders(tmp_path):
         noise_image(seed).save(tmp_path / "val" / folder / f"{seed}.png")
     pna = {f"{seed}.JPEG": {"class_id": label, "class_name": "x"} for seed, label in enumerate([281, 967, 7])}
     (tmp_path / "pna.json").write_text(json.dumps(pna))
-    (tmp_path / "l.csv").write_text("Image;Label;Name\n0.png;281;tabby\n1.png;967,0;espresso\n2.png;7;cock\n")
+    (tmp_path / "l.csv").write_text(
+        "Image;Label;Description\n0.png;281;tabby\n1.png;967,0;espresso\n2.png;7.0E+00;cock\n"
+    )
     for data in ("val", "pna.json", "l.csv"):
         labels = {example.photo.path.stem: example.label for example in aetlab.load_data(tmp_path / data).examples}
         assert labels == {"0": 281, "1": 967, "2": 7}

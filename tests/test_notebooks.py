@@ -45,6 +45,7 @@ def test_a_profile_as_windows_saves_it(tmp_path):
         ("notebooks: {01_motivation: {triangles: [A]}}", "parameter of 01_motivation"),
         ("limit: 1\nlimit: 2", "line 2.*set twice"),
         ("notebooks:\n\t04: {}", "line 2: not valid YAML"),
+        ("targets: [clip-vit-b32]", "add a target that is not the source"),
         ("- limit", "key: value"),
     ],
 )

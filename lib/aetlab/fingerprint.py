@@ -10,6 +10,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from importlib import metadata
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ import torch
 from aetlab import places
 from aetlab.hashing import digest, file_digest
 
+_distributions = functools.cache(metadata.packages_distributions)
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(places.PACKAGE))
 _MODULE_STATE = set(vars(torch.nn.Module())) - {"_parameters", "_buffers", "_modules"}
 _MODULE_STATE -= {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks"}
@@ -35,6 +37,12 @@ def _is_library(module_name: str | None) -> bool:
         return False
     file = getattr(module, "__file__", None) or ""
     return not file or file.startswith(_LIBRARY_FOLDERS) or bool(re.search("(site|dist)-packages", file))
+
+
+@functools.cache
+def _installed_files(package: str) -> str:
+    """A digest of an installed package's record, which lists the hash of each of its files."""
+    return digest([metadata.distribution(name).read_text("RECORD") for name in _distributions().get(package, ())])
 
 
 def _names_used(code: CodeType) -> Iterator[str]:
@@ -82,8 +90,10 @@ def _describe(thing: Any, seen: dict[int, object]) -> Any:
     if hasattr(thing, "__wrapped__") and not isinstance(thing, FunctionType | type):
         return describe(thing.__wrapped__)
     if isinstance(thing, FunctionType):
-        if _is_library(thing.__globals__.get("__name__")) and seen and next(iter(seen.values())) is not thing:
-            return describe(thing.__module__, thing.__qualname__, getattr(thing, "__wrapped__", None))
+        if _is_library(module := thing.__globals__.get("__name__", "")):
+            # With its package's files, in case that is the user's own and has been installed anew.
+            named = (thing.__module__, thing.__qualname__, _installed_files(module.partition(".")[0]))
+            return describe(*named, thing.__code__, getattr(thing, "__wrapped__", None))
         used = {name: thing.__globals__.get(name) for name in _names_used(thing.__code__)}
         imported = [sys.modules.get(name) for name in used if not _is_library(name)]
         cells = [cell.cell_contents for cell in thing.__closure__ or ()]

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, MutableMapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from aetlab.models.names import is_hosted, parse_hosted_name, parse_model_name
 from aetlab.recipes import recipe
@@ -75,6 +75,13 @@ class Common(AttackSettings):
     scheduler: str | None = None
     verdicts: bool = False
     check_counts: bool = False
+
+    @field_validator("targets")
+    @classmethod
+    def _has_a_black_box(cls, targets: list[str], info: ValidationInfo) -> list[str]:
+        if len(targets) == 1 and targets == info.data.get("sources"):
+            raise ValueError("the notebooks study transfer, so add a target that is not the source")
+        return targets
 
 
 class Parameters(Common):

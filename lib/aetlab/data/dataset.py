@@ -8,7 +8,7 @@ from aetlab.errors import AetlabError
 from aetlab.hashing import digest
 
 MOST_WORDS = 30
-_PUNCTUATION = str.maketrans("-/", "  ", ",.'!?\"()*#:;~")
+_PUNCTUATION = str.maketrans("-/\0", "   ", ",.'!?\"()*#:;~")
 
 
 def clean_caption(caption: str) -> str:
@@ -47,12 +47,14 @@ class Dataset:
         return [caption for example in self.examples for caption in example.captions]
 
     def for_task(self, task: str) -> "Dataset":
-        """The examples that the task can use. Only the embedded set labels some and not others."""
+        """The examples that the task can use. Only the embedded set may label some and not others."""
         retrieval = task == "retrieval"
         usable = tuple(e for e in self.examples if (e.captions if retrieval else e.label is not None))
-        if not usable:
+        if len(usable) < len(self) and self.origin["data"] != "demo":
             needed = "captions" if retrieval else "class labels"
-            raise AetlabError(f"{self.name} has no {needed}, which a {task} attack needs.")
+            raise AetlabError(
+                f"{self.name} has no {needed} for {len(self) - len(usable)} images. A {task} attack needs them."
+            )
         return self if len(usable) == len(self) else replace(self, examples=usable)
 
     def select(self, limit: int | None, offset: int = 0) -> dict[int, Example]:

@@ -24,8 +24,12 @@ def class_index(label: object) -> int:
     text = str("" if label is None else label).strip()
     if not text:
         raise AetlabError("has neither a caption nor a label")
-    if number := re.fullmatch(r"(\d+)([.,]0{1,2})?", text):  # Spreadsheets write 7 as 7.0.
-        return int(number[1])
+    # Spreadsheets write 70 as 70.0, 70,0 or 7.0E+01.
+    if (
+        re.fullmatch(r"\d+([.,]0{1,2}|(\.\d+)?[eE]\+?0?\d)?", text)
+        and (number := float(text.replace(",", "."))).is_integer()
+    ):
+        return int(number)
     indices = _imagenet_classes().get(field_name(text), set())
     if len(indices) != 1:
         raise AetlabError(f"has the label '{text}', which is no class index and names no one ImageNet class")

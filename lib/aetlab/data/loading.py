@@ -123,6 +123,17 @@ class _Finder:
         return matches[0]
 
 
+def _label(rows: list[Record], captioned: bool) -> int | None:
+    try:
+        if len(labels := {class_index(row.label) for row in rows}) > 1:
+            raise AetlabError("has several labels")
+    except AetlabError:
+        if captioned:  # The set is still good for retrieval.
+            return None
+        raise
+    return labels.pop()
+
+
 def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Example, ...]:
     if not records:
         raise AetlabError(f"{path} is empty: it lists no images.")
@@ -154,12 +165,8 @@ def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Exa
         rows = [records[index] for index in by_file[file]]
         written = tuple(str(text) for row in rows for text in row.captions or ())
         try:
-            labels: set[int | None] = {None} if captioned else {class_index(row.label) for row in rows}
-            if len(labels) > 1:
-                raise AetlabError("has several labels")
-            return Example(
-                rows[0].image, Photo.checked(file), tuple(map(clean_caption, written)), labels.pop(), written
-            )
+            photo, captions = Photo.checked(file), tuple(map(clean_caption, written))
+            return Example(rows[0].image, photo, captions, _label(rows, captioned), written)
         except AetlabError as error:
             note(by_file[file][0], error)
             return None

@@ -44,7 +44,10 @@ def _read_json(path: Path) -> Iterator[Record]:
             content = content["images"]
         elif content and all(name.lower().endswith(SUFFIXES) for name in content):
             content = [
-                {**(value if isinstance(value, dict) else {"caption": value}), "image": name}
+                {
+                    **(value if isinstance(value, dict) else {"label" if isinstance(value, int) else "caption": value}),
+                    "image": name,
+                }
                 for name, value in content.items()
             ]
     entries = content if isinstance(content, list) else [content]

@@ -61,6 +61,10 @@ def _finish(figure: Figure, title: str, legend: str) -> Figure:
 
 def intervals(estimates: pd.DataFrame, title: str, y: str = "variant", hue: str = "source") -> Figure:
     """A panel for each metric, with a dot and its interval for each row."""
+    if estimates.empty:
+        figure = Figure((WIDTH, 0.6))
+        figure.suptitle(f"{title}: there is only one variant, so nothing to compare")
+        return figure
     places, styles = {name: place for place, name in enumerate(estimates[y].unique())}, _styles(estimates[hue].unique())
     metrics, difference = estimates["metric"].unique(), "first" in estimates
     figure, panels = canvas(1, len(metrics), 1.9 + len(places) * (0.2 + 0.12 * len(styles)), sharey=True)

@@ -22,7 +22,7 @@ from aetlab.runs.profiles import Notebook
 
 def _this_python(environment: dict[str, str]) -> type[AsyncKernelManager]:
     """A `python3` kernelspec from some other environment could otherwise win."""
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
 
     class Manager(AsyncKernelManager):
         kernel_spec = KernelSpec(argv=command, env=environment, language="python")
