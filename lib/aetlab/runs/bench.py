@@ -18,7 +18,7 @@ from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
 from aetlab.errors import unknown
 from aetlab.models.loading import load_describer, load_model
-from aetlab.models.model import Model, best_precision
+from aetlab.models.model import best_precision
 from aetlab.recipes import ATTACKS, recipe
 from aetlab.report.tables import Table
 from aetlab.runs.craft import batch_size_for, craft
@@ -61,13 +61,6 @@ def _count_flop(work: Callable[..., object], *arguments: object) -> int:
     return counter.total
 
 
-def _flop_per_pass(model: Model) -> tuple[int, int]:
-    run = model.encode_image if model.task == "retrieval" else model.logits
-    images = torch.rand(1, 3, model.frame.size, model.frame.size, device=model.device)
-    gradient = _count_flop(lambda: run(images.clone().requires_grad_()).sum().backward())
-    return gradient, _count_flop(run, images)
-
-
 def _cold_run(job: Job, count: int) -> tuple[float, float, float]:
     """Seconds, gradient passes and forward passes per image, with no result remembered from before."""
     shutil.rmtree(job.store.root / "stages", ignore_errors=True)
@@ -89,26 +82,22 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
         for key in set(settings) - known:
             raise unknown("setting", key, known)
         precision = best_precision() if settings.get("precision", "auto") == "auto" else settings["precision"]
-        per_pass = _flop_per_pass(model)
         for name in names:
             own = {key: value for key, value in settings.items() if key in recipe(name).settings}
             job = Job(dataset, model, name, own, 0, store)
-            # One step loads the helpers and encodes the corpus. Run again, it counts the work on text.
-            short = Job(
-                dataset,
-                model,
-                name,
-                {**own, "compile": False, **({"steps": 1} if "steps" in job.settings else {})},
-                0,
-                store,
-            )
-            _, *few = _cold_run(short, 1)
-            flop: float = _count_flop(_cold_run, short, 1)
+            job.prepare()
+            # Counting slows a run, so count one step and two, and extend. That also loads the helpers.
+            steps = job.settings.get("steps")
+            shorter = [{"steps": 1}, {"steps": 2}] if steps else [{}]
+            counts = [
+                _count_flop(_cold_run, Job(dataset, model, name, {**own, **few, "compile": False}, 0, store), 1)
+                for few in shorter
+            ]
+            flop = counts[0] + ((steps or 1) - 1) * (counts[-1] - counts[0])
             if job.settings["compile"] or model.device.type != "cpu":
                 _cold_run(job, count)  # Compiles, or chooses kernels, for the real shapes.
             rate = max(rate, matmul_rate(str(model.device), precision))
             seconds, *passes = _cold_run(job, count)
-            flop += sum(cost * (all_ - counted) for cost, all_, counted in zip(per_pass, passes, few, strict=True))
             rows[name] = (f"{seconds:.2f}", *(f"{each:g}" for each in passes), f"{flop / 1e9:,.0f}", flop / seconds)
     columns = ["seconds", "gradient passes", "forward passes", "GFLOP", "share of matmul rate"]
     caption = (
