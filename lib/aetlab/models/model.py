@@ -6,10 +6,12 @@ features), `max_tokens`, and `patches` (to size batches by).
 """
 
 import contextlib
+import ctypes
+import functools
 import os
+import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,6 +38,16 @@ def best_precision() -> str:
     """bfloat16 where the hardware has it. Emulated, as on most CPUs, it is several times slower."""
     native = default_device().startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bfloat16" if native else "float32"
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc would hand each pass's activations back to the system, and faulting them in again takes 5% longer."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_threshold, 32 * 2**20)
 
 
 class Model:
@@ -67,15 +79,16 @@ class Model:
         finally:
             self._half = self._compile = False
 
-    @cached_property
+    @functools.cached_property
     def _compiled(self) -> Callable[[Tensor], Tensor]:
         return torch.compile(self.module.encode_image)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
-    @cached_property
+    @functools.cached_property
     def module(self) -> Any:
+        _keep_freed_memory()
         return self._build().float().eval().requires_grad_(False).to(self.device)
 
     @property
@@ -90,7 +103,7 @@ class Model:
     def max_tokens(self) -> int:
         return getattr(self.module, "max_tokens", 77)
 
-    @cached_property
+    @functools.cached_property
     def images_per_pass(self) -> int:
         patches = getattr(self.module, "patches", (self.frame.size // 16) ** 2)
         budget = CPU_PATCHES_PER_PASS if self.device.type == "cpu" else GPU_PATCHES_PER_PASS

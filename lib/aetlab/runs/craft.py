@@ -99,6 +99,8 @@ def _run_stage(
     truth: Any = [list(example.captions) for example in batch]
     if job.task == "classification":
         truth = torch.tensor([example.label for example in batch], device=model.device)
+    for helper in job.helpers.keys() & arguments:
+        _ = arguments[helper].module  # Loading it is no part of an image's cost.
     before, began = model.passes.copy(), time.perf_counter()
     mode = model.running(job.settings["precision"], job.settings["compile"])
     with torch.random.fork_rng([model.device] * (model.device.type == "cuda")), torch.enable_grad(), mode:
