@@ -1,11 +1,14 @@
 import copy
 import json
+import os
+import time
 
 import pytest
 import torch
 
 import aetlab
 from aetlab.fingerprint import fingerprint
+from aetlab.hashing import code_digest
 from aetlab.runs.store import Store
 from conftest import noise_image
 
@@ -105,9 +108,23 @@ def test_editing_anything_that_a_notebook_attack_reaches_changes_its_key(edit):
 
 
 def test_an_attack_that_uses_global_randomness_is_seeded(attack, empty_store):
-    def mine(model, images, captions):
+    def mine(model, images, captions, seed):
+        assert seed in (0, 1)
         return images + torch.rand_like(images) / 50, captions
 
     first = attack(mine).pairs[0].photo.digest
     empty_store()
     assert attack(mine).pairs[0].photo.digest == first != attack(mine, seed=1).pairs[0].photo.digest
+
+
+def test_editing_a_built_in_attack_changes_its_key_but_a_comment_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("aetlab.places.PACKAGE", tmp_path)
+
+    def key(code, modified):
+        (tmp_path / "step.py").write_text(code)
+        os.utime(tmp_path / "step.py", (modified, modified))
+        return code_digest("*.py")
+
+    assert key("size = 1", 1) == key('"""Words."""\nsize = 1  # More.', 2) != key("size = 2", 3)
+    # What a kernel makes after an edit may come from the old code, and must not be served to the next one.
+    assert key("size = 2", time.time()) != key("size = 2", 4)

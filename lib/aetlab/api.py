@@ -72,6 +72,7 @@ def attack(
         "helper_weights": {name: model.origin for name, model in job.helpers.items()},
         "frame": vars(job.frame),
         "classes": job.classes,
+        "projection_keeps": job.dimensions_kept(),
         "data": {"origin": dataset.origin, "digest": job.dataset.digest, "images": len(job.dataset)},
         "attacked": {"offset": offset, "images": len(pairs)},
         "per_image": {name: float(np.mean([pair.cost[name] for pair in pairs])) for name in COSTS},

@@ -4,9 +4,12 @@ import ast
 import functools
 import hashlib
 import json
+import time
 from pathlib import Path
 
 from aetlab import places
+
+_STARTED = time.time()
 
 
 def digest(*parts: object) -> str:
@@ -19,11 +22,16 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@functools.cache
 def code_digest(*patterns: str) -> str:
     """Digest of this package's matching files, blind to comments, docstrings and layout."""
     paths = sorted(path for pattern in patterns for path in places.PACKAGE.glob(pattern))
-    return digest([_bare_code(path) for path in paths])
+    return digest([_code(path, path.stat().st_mtime) for path in paths])
+
+
+@functools.cache
+def _code(path: Path, modified: float) -> str:
+    # After an edit, this process may run the old code or the new. Its results then get keys that no other uses.
+    return _bare_code(path) + str(modified) * (modified > _STARTED)
 
 
 def _bare_code(path: Path) -> str:

@@ -14,7 +14,8 @@ from aetlab.settings import Settings, validated
 
 AttackLike = str | Callable[..., Any]
 # Besides settings, a stage may ask for these by name.
-PROVIDED = ("draws", "earlier", "projector")
+PROVIDED = ("draws", "earlier", "projector", "seed")
+_TAKEN = ("data", "source", "attack", "limit", "offset", "out", "images", "batch_size")  # By `aetlab.attack`.
 HELPER_MODELS = ("masked_lm", "foreground_model")  # Settings that name a model, which the stage gets loaded.
 _HARNESS = {"precision": "auto", "compile": False}  # Every attack has these.
 DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
@@ -112,6 +113,8 @@ def _own(attack: AttackLike) -> Recipe:
         raise AetlabError(f"The attack '{attack_name(attack)}' must be a function of (model, images, captions).")
     settings: dict[str, Any] = {"eps": None, "substitutes": "aligned", **_HARNESS}
     for name, parameter in keywords(function).items():
+        if name in _TAKEN:
+            raise AetlabError(f"{attack_name(attack)} cannot have a setting called '{name}'. Rename it.")
         if parameter.kind is parameter.VAR_KEYWORD:
             settings = {"steps": 10, "step_size": 2 / 255, **settings}
         elif name == "projector":

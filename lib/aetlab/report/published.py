@@ -78,6 +78,8 @@ def departures(record: Mapping[str, Any], baseline: str | None, task: str = "") 
         text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
         if ours is not None and text != theirs:
             found.append(f"{name} {text} (paper: {theirs}{', assumed' * (name in assumed)})")
+    kept, dimensions = record["projection_keeps"] or (0, 0)
+    found += ["a corpus too small to span the features, which confines the projected attacks"] * (kept < dimensions - 1)
     return "; ".join(found)
 
 

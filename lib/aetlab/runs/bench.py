@@ -102,8 +102,7 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
     columns = ["seconds", "gradient passes", "forward passes", "GFLOP", "share of matmul rate"]
     caption = (
         f"Per image, {model.name} on {model.device} in {precision} with {torch.get_num_threads()} threads, "
-        f"over {count} of "
-        f"{dataset.name}'s images. Matrix products run at {rate / 1e9:,.0f} GFLOP/s here. "
+        f"over {count} of {dataset.name}'s images. Matrix products run at {rate / 1e9:,.0f} GFLOP/s here. "
         "Loading models and encoding the corpus happen once in a run, and are left out."
     )
     shown = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
@@ -119,10 +118,7 @@ def bench_generation(name: str, data: str, limit: int | None) -> Table:
     ]
     model.module.describe(images[:1], PROMPT, 1)
     rows = {}
-    for job, (prompt, tokens) in {
-        "caption": (CAPTION_PROMPT, CAPTION_TOKENS),
-        "50 words": (PROMPT, REPLY_TOKENS),
-    }.items():
+    for job, prompt, tokens in [("caption", CAPTION_PROMPT, CAPTION_TOKENS), ("50 words", PROMPT, REPLY_TOKENS)]:
         for batch in (images[:1], images):
             began = time.perf_counter()
             model.module.describe(batch, prompt, tokens)

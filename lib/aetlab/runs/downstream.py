@@ -78,9 +78,10 @@ def score_grounding(
     if task != "retrieval":
         raise AetlabError(f"{model.name} is a classifier, and cannot ground an expression.")
 
+    code = code_digest("tasks/grounding.py", "data/images.py")
+
     def grounded(photo: Photo, view: np.ndarray, scene: Scene) -> Entry:
         texts = [expression.text for expression in scene.expressions]
-        code = code_digest("tasks/grounding.py", "data/images.py")
         key = digest(code, model.identity, photo.digest, view.tolist(), texts, scene.proposals.tolist())
         if (entry := store.get("grounding", key)) is None:
             chosen, maps = grounding.ground(model, photo.open(), view, texts, scene.proposals)

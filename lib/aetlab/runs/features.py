@@ -80,7 +80,8 @@ def image_outputs(model: Model, photos: Sequence[Photo], store: Store) -> np.nda
     """Unit features, or a classifier's logits, of photos that the model frames in its own way."""
     frame = facts(model, store).frame
     framed = [photo.framed(frame) for photo in photos]
-    keys = [digest(model.identity, code_digest("data/images.py"), photo.digest) for photo in framed]
+    code = code_digest("data/images.py")
+    keys = [digest(model.identity, code, photo.digest) for photo in framed]
     work, wanted = functools.partial(_encode_images, model, store), dict(zip(keys, framed, strict=True))
     found = _fill(
         store, "outputs", wanted, work, 500, lambda todo: progress(f"{model.name}: images", len(todo), "image")

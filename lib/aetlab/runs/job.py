@@ -101,7 +101,7 @@ class Job:
         if name in self.helpers:
             return self.helpers[name]
         if name != "projector":
-            return self.settings[name]
+            return self.seed if name == "seed" else self.settings[name]
         if self._corpus_key is None:
             return None
         return torch.from_numpy(self.store.need("projectors", self._corpus_key)["matrix"]).to(self.source.device)
@@ -117,6 +117,11 @@ class Job:
         """The work that all images share."""
         if self._corpus_key:
             self.store.remember("projectors", self._corpus_key, self._projector)
+
+    def dimensions_kept(self) -> list[int] | None:
+        """By the projection, and in all."""
+        entry = self.store.get("projectors", self._corpus_key) if self._corpus_key else None
+        return [round(float(entry["matrix"].trace())), len(entry["matrix"])] if entry else None
 
     def _projector(self) -> Entry:
         projection = self.settings["projection"]
