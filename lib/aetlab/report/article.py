@@ -133,7 +133,7 @@ class Article:
         link = BENCH_RENDER.format(self.notebook)
         text = (
             f"Profile {self.parameters.profile} illustrates the method on a few images and gives no verdict. "
-            "Read the margin drops first. `make reproduce PROFILE=bench` gives verdicts."
+            "Read the margin drops first. The bench profile gives verdicts."
         )
         return Note(text, link if (places.shipped("outputs") / "demo" / link).resolve().exists() else "")
 

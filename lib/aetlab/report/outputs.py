@@ -22,15 +22,20 @@ def _panels(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple
     rows = rows.drop_duplicates(["image", "variant"]).sort_values("image", kind="stable")
     pictures = {name: [photo.open() for photo in part["photo"]] for name, part in rows.groupby("name", sort=False)}
     figure = figures.pictures(dict(pictures), list(rows["variant"].unique()), side=2.4)
-    figure.set_figheight(figure.get_figheight() + extra_height * len(pictures))
-    figure.suptitle(f"{rows['target'].iloc[0]}, attacked from {rows['source'].iloc[0]}")
+    # In inches, since automatic layout lets long text run into pictures of a fixed shape.
+    side, above, below = 2.25, 0.7, extra_height + 0.35
+    figure.set_layout_engine("none")
+    figure.set_figheight(height := above + len(pictures) * (side + extra_height) - extra_height + below)
+    margins = {"left": 0.4 / figure.get_figwidth(), "right": 0.99, "top": 1 - above / height, "bottom": below / height}
+    figure.subplots_adjust(**margins, wspace=0.05, hspace=extra_height / side)
+    figure.suptitle(f"{rows['target'].iloc[0]}, attacked from {rows['source'].iloc[0]}", y=1 - 0.1 / height)
     examples.credit(figure, list(pictures) if rows["data"].iloc[0] == "demo" else [])
     return figure, list(zip(figure.axes, rows.itertuples(), strict=True))
 
 
 def words(rows: pd.DataFrame) -> Figure:
     """Each image above what the model said of it."""
-    figure, panels = _panels(rows, extra_height=0.14 * min(rows["text"].str.len().max() / 36 + 1, 11))
+    figure, panels = _panels(rows, extra_height=0.2 + 0.14 * min(rows["text"].str.len().max() / 32 + 1, 11))
     for axes, row in panels:
         said = row.text if row.status == "reply" else f"({row.status}) {row.text}"
         axes.set_xlabel(textwrap.fill(said, 38, max_lines=11, placeholder=" …"), fontsize=8)
@@ -39,7 +44,7 @@ def words(rows: pd.DataFrame) -> Figure:
 
 def maps(rows: pd.DataFrame) -> Figure:
     """Each image's first expression, with its map and boxes."""
-    figure, panels = _panels(rows, extra_height=0.35)
+    figure, panels = _panels(rows, extra_height=0.45)
     for axes, row in panels:
         side = row.photo.size[0]
         axes.imshow(row.map.astype(float), cmap="cividis", alpha=0.5, extent=axes.images[0].get_extent(), vmin=0)
@@ -48,7 +53,7 @@ def maps(rows: pd.DataFrame) -> Figure:
         ):
             axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, ls=line, lw=2))
         axes.set_xlabel(textwrap.fill(f"{row.text} (IoU {row.iou:.2f})", 34), fontsize=8)
-    figure.suptitle(f"{figure.get_suptitle()}. White dashes: the right box. Orange: the chosen one.")
+    figure.texts[0].set_text(f"{figure.get_suptitle()}. White dashes: the right box. Orange: the chosen one.")
     return figure
 
 
