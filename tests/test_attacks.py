@@ -16,6 +16,7 @@ from aetlab.attacks.views import resize, scaled_views
 from aetlab.data.images import pixels
 from aetlab.recipes import ATTACKS, keywords, nominal_passes
 from aetlab.report.metrics import summarise
+from aetlab.runs.features import corpus
 
 RETRIEVAL = [name for name, each in ATTACKS.items() if each.task == "retrieval"]
 EPS = 8 / 255
@@ -119,14 +120,20 @@ def noise(model, images, captions, *, draws, eps):
 
 @pytest.mark.parametrize("source", ["tiny-clip", "tiny-siglip", "tiny-albef"])
 @pytest.mark.parametrize("name", ["sga", "dra", "sa-aet"])
-def test_guided_attacks_harm_both_halves_far_more_than_noise(name, source, attack):
-    def fall(run, part):
-        queries = aetlab.evaluate(run, source).queries.query("direction == 'ir'")
-        return (queries["similarity_clean"] - queries[f"similarity_{part}"]).mean()
+def test_guided_attacks_harm_both_halves_far_more_than_noise(name, source, attack, demo):
+    model, run = aetlab.load_model(source), attack(name, source)
+    texts = torch.stack([model.encode_text(example.captions).sum(0) for example in demo.examples[:3]])
+    if name == "sa-aet":  # It leaves the mean caption's direction alone, and random weights have little else.
+        texts = texts @ semantic_projector(model.encode_text(corpus(demo, 0.4)), "released")
 
-    run = attack(name, source)
-    assert fall(run, "image_only") > 3 * abs(fall(attack(noise, source), "image_only"))
-    assert fall(run, "text_only") > 0
+    def fall(run):
+        versions = (map(run.clean_photo, run.pairs), (pair.photo for pair in run.pairs))
+        before, after = (model.encode_image(torch.from_numpy(pixels(list(photos))) / 255) for photos in versions)
+        return ((before - after) * texts).sum()
+
+    assert fall(run) > 3 * abs(fall(attack(noise, source)))
+    queries = aetlab.evaluate(run, source).queries.query("direction == 'ir'")
+    assert queries["similarity_text_only"].mean() < queries["similarity_clean"].mean()
 
 
 @pytest.mark.parametrize("source", ["tiny-clip", "tiny-albef"])

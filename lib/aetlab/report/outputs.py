@@ -24,7 +24,7 @@ def _panels(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple
     figure = figures.pictures(dict(pictures), list(rows["variant"].unique()), side=2.4)
     # In inches, since automatic layout lets long text run into pictures of a fixed shape.
     side, above, below = 2.25, 0.7, extra_height + 0.35
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)
     figure.set_figheight(height := above + len(pictures) * (side + extra_height) - extra_height + below)
     margins = {"left": 0.4 / figure.get_figwidth(), "right": 0.99, "top": 1 - above / height, "bottom": below / height}
     figure.subplots_adjust(**margins, wspace=0.05, hspace=extra_height / side)
