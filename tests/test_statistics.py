@@ -113,3 +113,10 @@ def test_a_published_cell_stands_only_beside_the_same_cell():
         }
     )
     assert published.beside(ours)["published"].fillna(0).tolist() == [70.78, 0]
+
+
+def test_caption_scores_get_no_impossible_or_collapsed_interval():
+    rows = queries("a", [0, 0, 0]).assign(bleu4=[1e-5, 2e-5, 3e-5], cider=[0, 0, 3.0])
+    bleu, cider = summarise(rows, ["bleu4", "cider"]).itertuples()
+    assert np.isnan(bleu.low)
+    assert (cider.low, cider.value) == (0, 100)

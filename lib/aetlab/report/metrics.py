@@ -7,6 +7,7 @@ Any other name, such as `cider` or `accuracy`, is the mean of the column of that
 Over several directions, sources or targets, each counts equally, as in the papers' means.
 """
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ import pandas as pd
 
 from aetlab.errors import AetlabError
 from aetlab.report import intervals
-from aetlab.tasks.captioning import CORPUS_METRICS, JACKKNIFE_GROUPS
+from aetlab.tasks.captioning import CORPUS_METRICS, JACKKNIFE_GROUPS, METRICS
 
 RUN_AND_TARGET = ("source", "attack", "target")
 _QUERY = ["target", "direction", "image", "caption"]
@@ -63,6 +64,10 @@ def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str
     method = (intervals.rate_difference if paired else intervals.rate) if is_rate(metric) else intervals.mean
     units = rows["image"] % JACKKNIFE_GROUPS if metric in CORPUS_METRICS else rows["image"]
     value, low, high, n, images = method(rows["outcome"], units, weights)
+    if metric == "bleu4" and high - low < 1e-3:  # With no four words in common it is zero however you resample.
+        low = high = math.nan
+    if metric in (*METRICS, "iou", "chance") and not paired:
+        low = max(low, 0)
     scale = 1 if metric == "loss_rise" else 100
     return {
         "metric": metric,

@@ -12,6 +12,7 @@ from torch import Tensor
 from aetlab.data.images import Frame
 from aetlab.models.fusion import keys_and_values, run_layers
 from aetlab.models.model import Model
+from aetlab.tasks.classification import ZERO_SHOT_SCALE
 
 RIGHT_IOU = 0.5
 LAYERS_AFTER_GRAD_CAM = 3  # ALBEF reads text layer 8 of 0 to 11.
@@ -103,8 +104,10 @@ def ground(
     if hasattr(model.module, "match"):
         maps = grad_cam(model.module, _as_input([image], model), expressions)
         return visible[score_by_map(maps, proposals[visible], view).argmax(1)], maps.cpu().numpy()
-    scores = score_by_crops(model, image, expressions, corners[visible])
-    odds, painted = np.exp(100 * (scores - scores.max(1, keepdims=True))), np.zeros((len(scores), MAP_SIDE, MAP_SIDE))
+    # People seldom refer to specks, whose blurry crops match anything a little.
+    areas = (corners[visible, 2:] - corners[visible, :2]).prod(1)
+    scores = ZERO_SHOT_SCALE * score_by_crops(model, image, expressions, corners[visible]) + np.log(areas) / 2
+    odds, painted = np.exp(scores - scores.max(1, keepdims=True)), np.zeros((len(scores), MAP_SIDE, MAP_SIDE))
     for column, (left, top, right, bottom) in enumerate((corners[visible] * MAP_SIDE).round().astype(int)):
         inside = painted[:, top:bottom, left:right]
         np.maximum(inside, odds[:, column, None, None], out=inside)
