@@ -19,7 +19,7 @@ from aetlab.models.albef import Albef
 from aetlab.models.loading import load_describer
 from aetlab.report import outputs
 from aetlab.tasks import captioning, grounding
-from aetlab.tasks.description import rank_reply
+from aetlab.tasks.description import least_related, rank_reply
 from conftest import noise_image
 from test_models import BLOCKS, randomised
 
@@ -87,6 +87,11 @@ def test_a_batch_gives_each_image_its_own_reply():
 def test_a_reply_must_beat_every_unrelated_text():
     image, others = np.array([1.0, 0]), np.array([[0.5, 0], [0.2, 0]])
     assert [rank_reply(image, np.array([x, 0]), others)[0] for x in (0.6, 0.5, 0.1)] == [1, 2, 3]
+
+
+def test_unrelated_texts_are_those_least_like_the_images_captions():
+    candidates = np.column_stack([np.linspace(1, 0, 150), np.zeros(150)])
+    assert least_related(candidates, np.eye(2))[:, 0].max() == candidates[50, 0]
 
 
 def test_grad_cam_matches_attention_weights_and_their_gradient():

@@ -46,21 +46,21 @@ def score_captioning(rows: pd.DataFrame, dataset: Dataset, captioner: str, store
 
 def score_description(rows: pd.DataFrame, dataset: Dataset, llm: str, judge: Model, store: Store) -> pd.DataFrame:
     """Ranks each reply against other images' captions. What is no reply has no rank, and counts nowhere."""
-    pool = shuffled(list(set(dataset.captions)))[: 2 * description.UNRELATED_TEXTS]
-    unrelated = {
-        image: [n for n, text in enumerate(pool) if text not in dataset.examples[image].captions]
-        for image in rows["image"]
-    }
-    if min(map(len, unrelated.values())) < description.UNRELATED_TEXTS:
-        raise AetlabError(f"{dataset.name} has too few captions to rank a reply against 100 of other images.")
-    images = image_outputs(judge, [dataset.examples[image].photo for image in rows["image"]], store)
+    pool = shuffled(list(set(dataset.captions)))[: description.POOL]
+    others, unrelated = text_features(judge, pool, store), {}
+    for index in rows["image"].unique():
+        own = dataset.examples[index].captions
+        foreign = others[[text not in own for text in pool]]
+        if len(foreign) < description.UNRELATED_TEXTS:
+            raise AetlabError(f"{dataset.name} has too few captions to rank a reply against 100 of other images.")
+        unrelated[index] = description.least_related(foreign, text_features(judge, own, store))
+    images = image_outputs(judge, [dataset.examples[index].photo for index in rows["image"]], store)
     statuses, texts = zip(
         *describe(llm, list(rows["photo"]), description.PROMPT, description.REPLY_TOKENS, store), strict=True
     )
-    others, features = text_features(judge, pool, store), text_features(judge, texts, store)
     ranked = [
-        description.rank_reply(image, reply, others[unrelated[index][: description.UNRELATED_TEXTS]])
-        for index, image, reply in zip(rows["image"], images, features, strict=True)
+        description.rank_reply(image, reply, unrelated[index])
+        for index, image, reply in zip(rows["image"], images, text_features(judge, texts, store), strict=True)
     ]
     rows = rows.assign(direction="reply", status=statuses, text=texts)
     rows[["rank_both", "margin_both"]] = pd.DataFrame(ranked, rows.index).where(rows["status"] == "reply", axis=0)

@@ -7,6 +7,7 @@ import numpy as np
 PROMPT = "Please describe this image, limited to 50 words."
 REPLY_TOKENS = 80  # For local models. CLIP reads 77.
 UNRELATED_TEXTS = 100
+POOL = 400  # The captions that those are chosen from.
 STATUSES = ("reply", "refusal", "empty", "rate limit", "time-out", "error")
 # Most refusals come back as ordinary text. Only a reply's opening is read, and only in English.
 _DECLINES = re.compile(
@@ -23,6 +24,11 @@ def status_of(status: str, text: str) -> str:
     if not any(character.isalnum() for character in text):
         return "empty"
     return "refusal" if _DECLINES.match(text) else "reply"
+
+
+def least_related(candidates: np.ndarray, own_captions: np.ndarray) -> np.ndarray:
+    """The features of the texts least like an image's captions. Any other photo's may well describe it too."""
+    return candidates[np.argsort((candidates @ own_captions.T).max(1), kind="stable")[:UNRELATED_TEXTS]]
 
 
 def rank_reply(image: np.ndarray, reply: np.ndarray, unrelated: np.ndarray) -> tuple[int, float]:
