@@ -11,7 +11,14 @@ import pandas as pd
 
 from aetlab.files import write_whole
 
-_LATEX_SYMBOLS = {"−": "$-$", "×": r"$\times$", "ε": r"$\varepsilon$", "→": r"$\to$", "†": r"$\dagger$"}
+_LATEX_SYMBOLS = {
+    "−": "$-$",
+    "×": r"$\times$",
+    "ε": r"$\varepsilon$",
+    "δ": r"$\delta$",
+    "→": r"$\to$",
+    "†": r"$\dagger$",
+}
 _LATEX_SYMBOLS |= {"<": "$<$", ">": "$>$", "|": "$|$", "\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
 _LATEX_SYMBOLS |= {"[": "{[}", "]": "{]}", **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"}}
 _PARTS = {"_image_only": ", image only", "_text_only": ", text only"}
