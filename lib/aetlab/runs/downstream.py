@@ -4,6 +4,7 @@ The clean rows hold the images that the attacks started from, so that the attack
 """
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,8 +39,7 @@ def score_captioning(rows: pd.DataFrame, dataset: Dataset, captioner: str, store
         for _, part in answered.groupby(["source", "variant", "seed"], sort=False):
             captions = dict(zip(part["image"].tolist(), part["text"], strict=True))
             key = digest(code_digest("tasks/captioning.py"), references, captions, metrics)
-            if (scores := store.get("caption scores", key)) is None:
-                store.put("caption scores", key, scores := scorer.score(captions, metrics))
+            scores = store.remember("caption scores", key, functools.partial(scorer.score, captions, metrics))
             rows.loc[part.index, metrics] = np.column_stack([scores[metric] for metric in metrics])
     return rows
 
@@ -83,10 +83,12 @@ def score_grounding(
     def grounded(photo: Photo, view: np.ndarray, scene: Scene) -> Entry:
         texts = [expression.text for expression in scene.expressions]
         key = digest(code, model.identity, photo.digest, view.tolist(), texts, scene.proposals.tolist())
-        if (entry := store.get("grounding", key)) is None:
+
+        def compute() -> Entry:
             chosen, maps = grounding.ground(model, photo.open(), view, texts, scene.proposals)
-            store.put("grounding", key, entry := {"chosen": chosen, "maps": maps})
-        return entry
+            return {"chosen": chosen, "maps": maps}
+
+        return store.remember("grounding", key, compute)
 
     found = []
     with progress(f"{model.name}: grounding", len(rows), "image") as bar:

@@ -10,6 +10,7 @@ from aetlab.models.names import is_hosted
 from aetlab.recipes import attack_name, nominal_passes, recipe
 from aetlab.runs.bench import matmul_rate
 from aetlab.runs.requests import Request
+from aetlab.tasks.retrieval import default_shortlist
 
 # GFLOP of one forward pass over an image and over a caption. Other models are taken to be a ViT-B/16.
 _GFLOP: dict[str, tuple[float, float]] = {
@@ -66,7 +67,7 @@ class _Tally:
             )
             gflop += (attacked + clean) * image + (swapped + clean) * text * _CAPTIONS_PER_IMAGE
             if target.startswith(("albef", "tcl")):
-                pairs = (attacked + 2 * swapped) * _CAPTIONS_PER_IMAGE * min(gallery, 256 if gallery >= 5000 else 128)
+                pairs = (attacked + 2 * swapped) * _CAPTIONS_PER_IMAGE * min(gallery, default_shortlist(gallery))
                 gflop += pairs * _GFLOP_PER_RERANKED_PAIR
         return {"jobs": 1, "images to attack": attacked, "hosted requests": paid, "gflop": gflop}
 

@@ -15,7 +15,7 @@ from aetlab.runs.features import facts, image_outputs, text_features
 from aetlab.runs.rerank import match_pairs
 from aetlab.runs.run import Run
 from aetlab.runs.store import Entry, Store
-from aetlab.tasks.retrieval import Gallery, Version, rank_queries
+from aetlab.tasks.retrieval import Gallery, Version, default_shortlist, rank_queries
 
 Item = TypeVar("Item", bound=Hashable)
 Condition = tuple[Sequence[Photo], Sequence[str]]  # What stands in for the attacked images and their captions.
@@ -35,7 +35,7 @@ def score_retrieval(
         "text_only": (clean, captions),
     }
     frame, _, reranks, _ = facts(target, store)
-    shortlist = (shortlist or (256 if len(examples) >= 5000 else 128)) if reranks else 0
+    shortlist = (shortlist or default_shortlist(len(examples))) if reranks else 0
     code = code_digest("tasks/retrieval.py", "runs/score_retrieval.py", "data/images.py")
     keys = {
         name: digest(

@@ -56,6 +56,11 @@ class _Block:
         )
 
 
+def default_shortlist(gallery_images: int) -> int:
+    """The paper reranks 128 items on Flickr30K and 256 on COCO."""
+    return 256 if gallery_images >= 5000 else 128
+
+
 def _finder(labels: Tensor) -> Callable[[Tensor], Cells]:
     """For each wanted label, its own place among those wanted and every position that has it."""
     order = labels.argsort(stable=True)
