@@ -15,8 +15,9 @@ from aetlab.attacks.step import Adversarial, Ball, ascend
 from aetlab.attacks.views import scaled_views
 from aetlab.data.images import pixels
 from aetlab.models.pixels import resize
-from aetlab.recipes import ATTACKS, configured, keywords, nominal_passes
+from aetlab.recipes import ATTACKS, configured, keywords
 from aetlab.report.metrics import summarise
+from aetlab.runs.estimate import nominal_passes
 from aetlab.runs.features import corpus
 
 RETRIEVAL = [name for name, each in ATTACKS.items() if each.task == "retrieval" and name not in ("noise", "swift-max")]

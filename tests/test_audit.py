@@ -9,9 +9,9 @@ import aetlab
 from aetlab import AetlabError
 from aetlab.data.defences import parse_defence
 from aetlab.data.images import pixels
-from aetlab.recipes import shortened
 from aetlab.report import audit, published
 from aetlab.report.metrics import summarise
+from aetlab.runs.audit import shortened
 from aetlab.runs.plan import Plan
 from aetlab.runs.profiles import load_profile, tagged_code
 from aetlab.runs.store import Store

@@ -15,7 +15,8 @@ from aetlab.attacks.draws import Draws
 from aetlab.data.images import pixels
 from aetlab.models.classifier import Timm
 from aetlab.models.hf import Backbone, Classifier
-from aetlab.recipes import ATTACKS, configured, keywords, nominal_passes
+from aetlab.recipes import ATTACKS, configured, keywords
+from aetlab.runs.estimate import nominal_passes
 from conftest import noise_image
 from test_models import BLOCKS, randomised
 

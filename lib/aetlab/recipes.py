@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -102,10 +101,6 @@ ATTACKS = {
 }
 NOT_IN_THE_PAPERS = ("swift", "swift-max", "noise")
 NEED_A_VIT = ("sgm", "tap", "pna", "fapa")
-_SURROGATES = {
-    "retrieval": ("clip-vit-b32", "clip-vit-b16"),
-    "classification": ("hf:google/vit-base-patch16-224", "timm:resnet50.a1_in1k"),
-}
 
 
 def attacks_for(task: str) -> list[str]:
@@ -176,33 +171,3 @@ def configured(attack: AttackLike, settings: Mapping[str, Any], task: str | None
         if value is inspect.Parameter.empty:
             raise AetlabError(f"{name} needs a value for '{key}': give it a default, or --set {key}=VALUE.")
     return result
-
-
-def usual_surrogate(task: str, model: object) -> str:
-    """A public model for the task, other than this one."""
-    return next(name for name in _SURROGATES[task] if name != model)
-
-
-def shortened(attack: AttackLike, task: str, steps: int, eps: float | None) -> dict[str, Any] | None:
-    """The choices that run an attack in fewer steps, made large enough to reach eps. None if it has no more."""
-    own = recipe(attack, task).settings
-    if own.get("steps", 0) <= steps:
-        return None
-    needed = math.ceil(255 * (eps or DEFAULT_EPS[task]) / steps - 1e-6) / 255
-    larger = {"step_size": max(needed, own["step_size"])} if own.get("step_size") else {}
-    return {"attack": attack, "steps": steps, **larger}
-
-
-def nominal_passes(recipe: Recipe) -> tuple[int, int]:
-    """Gradient and forward passes per image and source, for planning. A run counts what it really takes."""
-    settings, steps = recipe.settings, recipe.settings.get("steps", 0)
-    if "crops" in settings:
-        return steps * settings["crops"], int("image_term" in settings)
-    if recipe.task == "classification":
-        passes = (steps or int(recipe.stages == ATTACKS["fgsm"].stages)) * settings.get("copies", 1)
-        return passes, int("feature_term" in settings)
-    if "triangle" not in settings:
-        return steps, int(steps > 0)
-    views = 1 + len(settings["scales"])
-    trials = settings["samples"] * (steps - 1) * (settings["triangle"] != "none" and settings["samples"] > 1)
-    return steps * views + trials - (steps - 1) * bool(trials), trials + 3

@@ -41,10 +41,13 @@ def parse_model_name(name: str) -> tuple[str, str]:
     return scheme, what
 
 
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()] or [names]
+
+
 def member_names(names: str) -> list[str]:
     """`a,b` as checked names. As a source, that is an ensemble."""
-    members = [name.strip() for name in names.split(",") if name.strip()] or [names]
-    for name in members:
+    for name in (members := _split(names)):
         parse_model_name(name)
     return members
 
@@ -59,8 +62,7 @@ def task_by_name(names: str) -> str | None:
 
 def tuned_for(names: str, data: str) -> str:
     """ALBEF and TCL have a checkpoint for each of the paper's sets."""
-    members = map(str.strip, names.split(","))
-    return ",".join(f"{name}-coco" if data == "coco" and f"{name}-coco" in NAMED else name for name in members)
+    return ",".join(f"{name}-coco" if data == "coco" and f"{name}-coco" in NAMED else name for name in _split(names))
 
 
 def is_hosted(name: str) -> bool:

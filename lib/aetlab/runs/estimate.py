@@ -7,7 +7,7 @@ import pandas as pd
 
 from aetlab.models.model import best_precision
 from aetlab.models.names import is_hosted
-from aetlab.recipes import attack_name, nominal_passes
+from aetlab.recipes import ATTACKS, Recipe, attack_name
 from aetlab.runs.bench import matmul_rate
 from aetlab.runs.requests import Request
 from aetlab.tasks.retrieval import default_shortlist
@@ -27,6 +27,21 @@ _PASSES_PER_DOWNSTREAM_IMAGE = 10
 _CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
 _SHARE_OF_MATMUL_RATE = {"cpu": 0.8, "gpu": 0.4}  # The GPU's is a guess.
 _COLUMNS = ("jobs", "images to attack", "hosted requests", "gflop")
+
+
+def nominal_passes(recipe: Recipe) -> tuple[int, int]:
+    """Gradient and forward passes per image and source, for planning. A run counts what it really takes."""
+    settings, steps = recipe.settings, recipe.settings.get("steps", 0)
+    if "crops" in settings:
+        return steps * settings["crops"], int("image_term" in settings)
+    if recipe.task == "classification":
+        passes = (steps or int(recipe.stages == ATTACKS["fgsm"].stages)) * settings.get("copies", 1)
+        return passes, int("feature_term" in settings)
+    if "triangle" not in settings:
+        return steps, int(steps > 0)
+    views = 1 + len(settings["scales"])
+    trials = settings["samples"] * (steps - 1) * (settings["triangle"] != "none" and settings["samples"] > 1)
+    return steps * views + trials - (steps - 1) * bool(trials), trials + 3
 
 
 def _gflop(model: str) -> tuple[float, float]:
