@@ -10,8 +10,11 @@ from aetlab.attacks import step, swift
 from aetlab.attacks.classification import baselines as classifier_baselines
 from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
+from aetlab.models.loading import load_describer
 from aetlab.models.model import default_device
 from aetlab.recipes import ATTACKS
+from aetlab.runs.describe import describe
+from aetlab.runs.store import Store
 
 
 @pytest.mark.parametrize(("cuda", "mps", "device"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
@@ -102,3 +105,19 @@ def test_the_batch_backs_off_when_memory_runs_out(attack, empty_store, monkeypat
     room = 0
     with pytest.raises(AetlabError, match="with a single image"):
         attack("pgd")
+
+
+def test_generation_goes_on_in_smaller_batches_when_memory_runs_out(demo, monkeypatch, tmp_path):
+    model, photos = load_describer("tiny-smolvlm"), [each.photo for each in demo.examples[:5]]
+    real, sizes = model.module.describe, []
+    expected = [real([photo.open()], "a cat", 4)[0] for photo in photos]
+
+    def cramped(images, *rest):
+        sizes.append(len(images))
+        if len(images) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(images, *rest)
+
+    monkeypatch.setattr(model.module, "describe", cramped)
+    assert [text for _, text in describe("tiny-smolvlm", photos, "a cat", 4, Store(tmp_path))] == expected
+    assert sizes == [5, 2, 2, 1]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 
 from aetlab.data.images import Photo, pixels
@@ -16,9 +15,13 @@ log = logging.getLogger(__name__)
 
 
 def in_batches(
-    model: Model, photos: Sequence[Photo], size: int, handle: Callable[[range, np.ndarray], object]
+    model: Model,
+    photos: Sequence[Photo],
+    size: int,
+    handle: Callable[[range, Any], object],
+    decode: Callable[[Sequence[Photo]], Any] = pixels,
 ) -> Iterator[int]:
-    """Call `handle(rows, pixels)` until every photo is done, yielding the size of each batch.
+    """Call `handle(rows, decode(photos))` until every photo is done, yielding the size of each batch.
 
     When the device runs out of memory, the batch and the model's passes are halved, and the batch is tried again.
     """
@@ -26,7 +29,7 @@ def in_batches(
     with ThreadPoolExecutor(1) as pool:
 
         def load(first: int) -> Any:
-            return pool.submit(pixels, photos[first : first + size]) if first < len(photos) else None
+            return pool.submit(decode, photos[first : first + size]) if first < len(photos) else None
 
         coming = load(0)
         while start < len(photos):
@@ -42,9 +45,10 @@ def in_batches(
                 yield len(rows)
                 continue
             # Out here, the failed pass's tensors are no longer held by the exception.
-            if len(rows) == 1 and model.images_per_pass == 1:
+            per_pass = getattr(model, "images_per_pass", 1)  # A describer takes each batch whole.
+            if len(rows) == 1 and per_pass == 1:
                 raise AetlabError(f"{model.name} runs out of memory on {model.device} with a single image.")
-            size, model.images_per_pass = max(1, len(rows) // 2), max(1, model.images_per_pass // 2)
+            size, model.images_per_pass = max(1, len(rows) // 2), max(1, per_pass // 2)
             log.warning("%s ran out of memory. Going on with batches of %d.", model.name, size)
             torch.cuda.empty_cache()
             coming = load(start)

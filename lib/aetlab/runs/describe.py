@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from PIL.Image import Image
+
 from aetlab import places
 from aetlab.data.images import Photo, pixels, png_bytes
 from aetlab.hashing import digest
@@ -13,7 +15,7 @@ from aetlab.models.loading import load_describer
 from aetlab.models.model import Model
 from aetlab.models.names import is_hosted
 from aetlab.progress import progress
-from aetlab.runs.executor import chunks
+from aetlab.runs.batches import in_batches
 from aetlab.runs.filling import fill
 from aetlab.runs.store import Entry, Store
 from aetlab.tasks.description import status_of
@@ -48,11 +50,12 @@ def _local(model: Model, photos: Sequence[Photo], prompt: str, most_tokens: int,
 def _generate(
     model: Model, prompt: str, most_tokens: int, store: Store, items: Sequence[tuple[str, Photo]]
 ) -> Iterator[int]:
-    for batch in chunks(items, generation_batch(model)):
-        texts = model.module.describe([photo.open() for _, photo in batch], prompt, most_tokens)
-        for (key, _), text in zip(batch, texts, strict=True):
-            store.put("replies", key, {"status": "reply", "text": text})
-        yield len(batch)
+    def handle(rows: range, images: Sequence[Image]) -> None:
+        for row, text in zip(rows, model.module.describe(images, prompt, most_tokens), strict=True):
+            store.put("replies", items[row][0], {"status": "reply", "text": text})
+
+    photos = [photo for _, photo in items]  # Not stacked, since sources differ in size.
+    return in_batches(model, photos, generation_batch(model), handle, lambda batch: [each.open() for each in batch])
 
 
 def _hosted(model: Hosted, photos: Sequence[Photo], prompt: str) -> list[Entry]:
