@@ -1,8 +1,10 @@
 import re
 import shutil
+from contextlib import closing
 
 import nbformat
 import pandas as pd
+import psutil
 import pytest
 
 import aetlab
@@ -10,6 +12,7 @@ from aetlab import AetlabError, places
 from aetlab.parameters import Parameters
 from aetlab.report import published
 from aetlab.runs.counts import count_problems
+from aetlab.runs.kernels import Kernel, kernels
 from aetlab.runs.nbval_plugin import forgiven
 from aetlab.runs.plan import Plan
 from aetlab.runs.profiles import Notebook, defaults, load_profile
@@ -130,7 +133,8 @@ def small_notebook(folder, code):
 def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
     code = "import sys\nprint('a progress bar', file=sys.stderr)\nprint(f'ASR {300 / limit:.2f}')"
     notebook = small_notebook(tmp_path, code)
-    render(notebook, tmp_path / "out")
+    with closing(Kernel(tmp_path / "out")) as kernel:
+        render(notebook, kernel)
     rendered = tmp_path / "out/00_small.ipynb"
     text = rendered.read_text()
     assert "ASR 42.86" in text
@@ -146,6 +150,9 @@ def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
 def test_a_failed_notebook_names_its_cell_and_leaves_the_last_render(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/00_small.html").write_text("last good")
-    with pytest.raises(AetlabError, match=r"00_small failed in cell 3 \(limit / 0\): ZeroDivisionError"):
-        render(small_notebook(tmp_path, "limit / 0"), tmp_path / "out")
+    with closing(kernels(tmp_path / "out", 3)) as started:
+        kernel, before = next(started), psutil.Process().children()
+        with pytest.raises(AetlabError, match=r"00_small failed in cell 3 \(limit / 0\): ZeroDivisionError"):
+            render(small_notebook(tmp_path, "limit / 0"), kernel)
+    assert sum(not process.is_running() for process in before) == 2  # This kernel, and the one that stood ready.
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["last good"]

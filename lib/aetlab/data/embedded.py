@@ -1,5 +1,6 @@
 """The demo set: regions of photographs that ship inside scikit-image and scikit-learn."""
 
+import functools
 import importlib.util
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from aetlab.data.images import Photo
 from aetlab.files import read_text
 
 
+@functools.cache
 def annotations() -> dict[str, Any]:
     return yaml.safe_load(read_text(Path(__file__).with_suffix(".yaml")))
 
@@ -22,6 +24,7 @@ def _shipped_file(name: str) -> Path:
     return Path(spec.origin).parent / inside
 
 
+@functools.cache
 def load_embedded() -> Dataset:
     notes = annotations()
     photos = {name: Photo.checked(_shipped_file(photo["file"])) for name, photo in notes["photos"].items()}

@@ -71,6 +71,7 @@ class Article:
             figure.savefig(buffer := io.BytesIO(), format=kind, metadata=metadata)
             content[kind] = buffer.getvalue()
             write_whole(self.folder / "figures" / f"{self._name(name)}.{kind}", content[kind])
+            figure.set_layout_engine(None)  # Laying it out again for the next file would double the time.
         return Picture(content["png"], name, any(axes.images for axes in figure.axes))
 
     def rates(

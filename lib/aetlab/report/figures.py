@@ -21,6 +21,7 @@ WIDTH = 10
 def use_theme() -> None:
     # White, not transparent, so that figures also read on a dark page. Dollar signs in names stay text.
     look = {"savefig.dpi": 96, "savefig.facecolor": "white", "text.parse_math": False, "pdf.fonttype": 42}
+    look |= {"figure.autolayout": False, "figure.constrained_layout.use": False}  # So that a layout can be frozen.
     sns.set_theme(style="whitegrid", palette="colorblind", font_scale=0.95, rc=look)
 
 

@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from aetlab.errors import AetlabError
@@ -38,25 +39,24 @@ def is_rate(metric: str) -> bool:
 
 def outcomes(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The queries that count towards a metric, each with its `outcome`."""
-    rows = queries.assign(outcome=queries[metric]) if metric in queries else _derived(queries, metric)
-    return rows[[*_QUERY, "source", "seed", "outcome"]].astype({"outcome": float}).dropna(subset="outcome")
+    values = queries[metric].astype(float).to_numpy() if metric in queries else _derived(queries, metric)
+    return queries[[*_QUERY, "source", "seed"]].assign(outcome=values)[~np.isnan(values)]
 
 
-def _derived(queries: pd.DataFrame, metric: str) -> pd.DataFrame:
+def _derived(queries: pd.DataFrame, metric: str) -> np.ndarray:
+    """NaN for a query that does not count."""
     if not (parts := _METRIC.fullmatch(metric)):
         raise AetlabError(f"Unknown metric '{metric}'. Examples: tr_asr@1, ir_clean@5, asr@1, margin_drop.")
     direction, kind, condition, k = parts[1], parts[2], parts[3] or "both", int(parts[4] or 1)
-    rows = queries[queries["direction"] == direction] if direction else queries
     if kind == "asr":
-        rows = rows[rows["rank_clean"] <= k]
-        outcome = rows[f"rank_{condition}"] > k
+        outcome = np.where(queries["rank_clean"] <= k, queries[f"rank_{condition}"] > k, np.nan)
     elif kind == "clean":
-        outcome = rows["rank_clean"] <= k
+        outcome = queries["rank_clean"] <= k
     elif kind == "margin_drop":
-        outcome = rows["margin_clean"] - rows[f"margin_{condition}"]
+        outcome = queries["margin_clean"] - queries[f"margin_{condition}"]
     else:
-        outcome = rows["loss_both"] - rows["loss_clean"]
-    return rows.assign(outcome=outcome)
+        outcome = queries["loss_both"] - queries["loss_clean"]
+    return np.where(queries["direction"] == direction if direction else True, np.asarray(outcome, float), np.nan)
 
 
 def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str, object]:

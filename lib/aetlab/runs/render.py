@@ -2,37 +2,22 @@
 
 import logging
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from aetlab.errors import AetlabError
 from aetlab.files import write_whole
-from aetlab.progress import TEXT_ONLY
 from aetlab.report.pages import notebook_page
+from aetlab.runs.kernels import Kernel
 from aetlab.runs.profiles import Notebook
 
 
-def _this_python(environment: dict[str, str]) -> type[AsyncKernelManager]:
-    """A `python3` kernelspec from some other environment could otherwise win."""
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
-
-    class Manager(AsyncKernelManager):
-        kernel_spec = KernelSpec(argv=command, env=environment, language="python")
-
-    return Manager
-
-
-def _execute(notebook: Notebook, staging: Path, out: Path) -> Any:
+def _execute(notebook: Notebook, kernel: Kernel) -> Any:
     # It warns of parameters that the cell does not name. Ours are checked already.
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    manager = _this_python({"AETLAB_OUT": str(staging), "AETLAB_RENDERS": str(out.absolute()), TEXT_ONLY: "1"})
     try:
         return papermill.execute_notebook(
             str(notebook.path),
@@ -41,7 +26,8 @@ def _execute(notebook: Notebook, staging: Path, out: Path) -> Any:
             kernel_name="python3",
             progress_bar=False,
             stderr_file=sys.stderr,
-            kernel_manager_class=manager,
+            km=kernel,
+            start_timeout=600,  # Its imports can take minutes on a network disk.
         )
     except papermill.PapermillExecutionError as error:
         cell = f"cell {error.exec_count} ({error.source.splitlines()[0]})"
@@ -62,13 +48,11 @@ def _tidy(executed: Any) -> None:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
 
 
-def render(notebook: Notebook, out: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        staging = Path(folder)
-        executed = _execute(notebook, staging, out)
-        _tidy(executed)
-        page = notebook_page(executed, notebook.name)
-        for file in staging.glob("*/*"):
-            write_whole(out / file.relative_to(staging), file.read_bytes())
-    write_whole(out / f"{notebook.name}.ipynb", nbformat.writes(executed) + "\n")
-    write_whole(out / f"{notebook.name}.html", page)
+def render(notebook: Notebook, kernel: Kernel) -> None:
+    executed = _execute(notebook, kernel)
+    _tidy(executed)
+    page = notebook_page(executed, notebook.name)
+    for file in kernel.staging.glob("*/*"):
+        write_whole(kernel.out / file.relative_to(kernel.staging), file.read_bytes())
+    write_whole(kernel.out / f"{notebook.name}.ipynb", nbformat.writes(executed) + "\n")
+    write_whole(kernel.out / f"{notebook.name}.html", page)

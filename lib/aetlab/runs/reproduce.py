@@ -49,6 +49,7 @@ def reproduce(
 
     from aetlab.report.pages import write_index
     from aetlab.runs.executor import cluster
+    from aetlab.runs.kernels import kernels
     from aetlab.runs.plan import Plan
     from aetlab.runs.render import render
 
@@ -60,12 +61,13 @@ def reproduce(
         plan.fetch()
         with cluster(notebooks[0].parameters.workers, notebooks[0].parameters.scheduler):
             plan.check_counts()
-        for notebook in notebooks:
-            print(f"{notebook.name} ...", flush=True)
-            began = time.perf_counter()
-            render(notebook, folder)
-            write_index(folder, name)
-            print(f"{notebook.name} took {time.perf_counter() - began:.0f} s", flush=True)
+        with contextlib.closing(kernels(folder, len(notebooks))) as started:
+            for notebook, kernel in zip(notebooks, started, strict=True):
+                print(f"{notebook.name} ...", flush=True)
+                began = time.perf_counter()
+                render(notebook, kernel)
+                write_index(folder, name)
+                print(f"{notebook.name} took {time.perf_counter() - began:.0f} s", flush=True)
     return folder
 
 
