@@ -47,6 +47,13 @@ def test_pages_need_no_network_and_link_to_pages(tmp_path):
     assert not re.search(r'<script|<link|(src|href)="(https?:)?//|url\(', page + index)
 
 
+def test_every_formula_of_the_notebooks_becomes_mathml():
+    pages = [notebook_page(nbformat.read(path, 4), "") for path in places.shipped("notebooks").glob("*.ipynb")]
+    formulas = re.findall(r"<math.*?</math>", "".join(pages), re.DOTALL)
+    assert len(formulas) > 30
+    assert [formula for formula in formulas if "\\" in formula] == []
+
+
 def test_reproduce_runs_the_copies_that_init_made_and_init_keeps_edits(tmp_path, monkeypatch):
     folder = init(tmp_path / "mine")
     assert init(folder) == folder

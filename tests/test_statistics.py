@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,8 +88,23 @@ def test_verdicts(fooled, verdict):
 
 
 def test_images_to_settle_is_the_textbook_sample_size():
-    gap = intervals.Estimate(0, -1.96, 1.96, 100, 100)  # A standard deviation of 10.
+    gap = SimpleNamespace(metric="margin_drop", images=100, error=1)  # A standard deviation of 10.
     assert claims.images_to_settle(gap, 2) == 197
+
+
+def test_a_small_study_tells_how_many_images_find_the_difference_four_times_in_five():
+    pilot = np.repeat([1, -1, 0], [2, 1, 21])
+    gap = SimpleNamespace(metric="asr", images=24, error=100 * intervals.standard_error(pilot, range(24)))
+    count, random = claims.images_to_settle(gap, 100 * pilot.mean()), np.random.default_rng(0)
+    found = [intervals.rate_difference(random.choice(pilot, count), range(count)).low > 0 for _ in range(500)]
+    assert 0.75 < np.mean(found) < 0.9
+
+
+def test_intervals_stay_within_what_a_score_can_be():
+    shared = {"source": "a", "target": "b", "direction": "all", "caption": 0, "seed": 0, "image": [0, 1, 2]}
+    first, second = pd.DataFrame({**shared, "iou": [1, 0, 1]}), pd.DataFrame({**shared, "iou": [0, 1, 0]})
+    assert summarise(first, ["iou"], by=())[["low", "high"]].values.tolist() == [[0, 100]]
+    assert differences(first, second, ["iou"])[["low", "high"]].values.tolist() == [[-100, 100]]
 
 
 def test_published_tables_agree_with_the_papers_prose():

@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, metavar="S")
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="for example eps=4/255")
     add("--images", metavar="DIR", help=IMAGES)
-    add("--batch-size", type=int, metavar="N", help="images attacked at once; results do not depend on it")
+    add("--batch-size", type=int, metavar="N", help="images attacked at once (default: by memory)")
     cluster_options(add)
 
     add = command("evaluate", _evaluate, "score saved examples on target models, and write results.csv")

@@ -147,7 +147,7 @@ class Article:
         link = BENCH_RENDER.format(self.notebook)
         text = (
             f"Profile {self.parameters.profile} illustrates the method on a few images and gives no verdict. "
-            "Read the margin drops first. The bench profile gives verdicts."
+            "Margins and losses say more here than rates do. The bench profile gives verdicts."
         )
         return Note(text, link if (places.renders(self.parameters.profile) / link).resolve().exists() else "")
 

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from aetlab.report import published
 from aetlab.report.intervals import Z
-from aetlab.report.metrics import differences, summarise, transferred
+from aetlab.report.metrics import differences, is_rate, summarise, transferred
 from aetlab.report.tables import cell, metric_title
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
@@ -32,10 +32,12 @@ def verdict(gaps: pd.DataFrame) -> str:
 
 def images_to_settle(gap: Any, effect: float) -> float:
     """How many images would find a true difference of `effect` four times in five, at this spread."""
-    error = (gap.high - gap.low) / (2 * Z)
-    if not effect or math.isnan(effect * error):
+    if not abs(effect * gap.error) > 0:  # If no image differs, nothing shows the spread.
         return math.nan
-    return max(2, math.ceil(gap.images * ((Z + ndtri(POWER)) * error / effect) ** 2))
+    scale = ((Z + ndtri(POWER)) / effect) ** 2
+    textbook = scale * gap.images * gap.error**2
+    imagined = 2 * 100**2 * is_rate(gap.metric)  # The squares of the two images that a rate's interval adds.
+    return max(2, math.ceil((textbook + math.sqrt(textbook**2 + 4 * scale * imagined)) / 2))
 
 
 def published_gap(claim: Mapping[str, Any], first: str, second: str) -> float:

@@ -29,6 +29,12 @@ def _mean_and_variance(totals: np.ndarray, sizes: np.ndarray) -> tuple[float, fl
     return mean, ((totals - mean * sizes) ** 2).sum() / sizes.sum() ** 2 * count / max(count - 1, 1)
 
 
+def standard_error(values: ArrayLike, images: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """Of the mean, with none of the widening that the intervals have for few images."""
+    totals, sizes = _by_image(values, images, weights)
+    return float(np.sqrt(_mean_and_variance(totals, sizes)[1])) if len(sizes) > 1 else np.nan
+
+
 def rate(hits: ArrayLike, images: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
     """Wilson's interval at the effective sample size. With one query per image it is Wilson's own."""
     n = np.size(hits)

@@ -21,6 +21,7 @@ from aetlab.tasks.captioning import CORPUS_METRICS, JACKKNIFE_GROUPS, METRICS
 RUN_AND_TARGET = ("source", "attack", "target")
 _QUERY = ["target", "direction", "image", "caption"]
 _METRIC = re.compile(r"(?:(tr|ir)_)?(asr|clean|margin_drop|loss_rise)(?:_(image_only|text_only))?(?:@(\d+))?")
+_RANGES = {**dict.fromkeys((*METRICS, "iou", "chance"), (0, 1)), "cider": (0, 10), "ssim": (-1, 1)}
 _KINDS = ("asr", "asr_image_only", "asr_text_only", "clean")
 RETRIEVAL_RATES = tuple(f"{way}_{kind}@{k}" for kind in _KINDS for way in ("tr", "ir") for k in (1, 5, 10))
 RETRIEVAL_MARGINS = tuple(
@@ -66,10 +67,9 @@ def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str
     value, low, high, n, images = method(rows["outcome"], units, weights)
     if metric == "bleu4" and high - low < 1e-3:  # With no four words in common it is zero however you resample.
         low = high = math.nan
-    if metric in (*METRICS, "iou", "chance") and not paired:
-        low = max(low, 0)
-    if metric == "ssim" and not paired:
-        high = min(high, 1)
+    if metric in _RANGES:
+        least, most = _RANGES[metric]
+        low, high = np.clip([low, high], *((least - most, most - least) if paired else (least, most)))
     scale = 1 if metric in ("loss_rise", "psnr", "ssim") else 100
     return {
         "metric": metric,
@@ -78,6 +78,7 @@ def _estimate(rows: pd.DataFrame, metric: str, paired: bool = False) -> dict[str
         "high": scale * high,
         "n": n,
         "images": images,
+        **({"error": scale * intervals.standard_error(rows["outcome"], units, weights)} if paired else {}),
     }
 
 
@@ -100,7 +101,7 @@ def summarise(queries: pd.DataFrame, metrics: Sequence[str], by: Sequence[str] =
 def differences(
     first: pd.DataFrame, second: pd.DataFrame, metrics: Sequence[str], by: Sequence[str] = ("target",)
 ) -> pd.DataFrame:
-    """First minus second, on the queries that count in both. `by` groups the first."""
+    """First minus second, on the queries that count in both. `by` groups the first. `error` is the standard error."""
     # Two single runs pair up whatever their sources and seeds. Sweeps over several pair like with like.
     keys = [*_QUERY, *(key for key in ("source", "seed") if max(first[key].nunique(), second[key].nunique()) > 1)]
     rows = []
@@ -113,7 +114,7 @@ def differences(
             }
             gaps = both.assign(outcome=both["outcome"] - both["outcome_other"])
             rows.append({**labels, **_estimate(gaps, metric, paired=True), **means})
-    return pd.DataFrame(rows, columns=[*by, "metric", *intervals.Estimate._fields, "first", "second"])
+    return pd.DataFrame(rows, columns=[*by, "metric", *intervals.Estimate._fields, "error", "first", "second"])
 
 
 def transferred(queries: pd.DataFrame) -> pd.DataFrame:
