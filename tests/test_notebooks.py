@@ -1,5 +1,6 @@
 import re
 import shutil
+import symtable
 from contextlib import closing
 
 import nbformat
@@ -65,10 +66,30 @@ def test_parameters_are_checked_again_in_the_notebook():
     namespace = {"eps": "8/255", "pd": pd, "_": 1}
     namespace["study"] = aetlab.Study("01_motivation", namespace)
     assert namespace["eps"] == 8 / 255
-    namespace |= {"my_note": "fine", "limt": 3}
+
+
+def test_running_all_again_keeps_the_readers_variables_and_still_catches_a_slip():
+    namespace = {"In": [""]}
+
+    def run(*cells):
+        for cell in cells:
+            namespace["In"].append(cell)  # As IPython does.
+            exec(cell, namespace)
+
+    set_up, below = "import aetlab\nstudy = aetlab.Study('09_audit', globals())", "source = attack = 'mine'"
+    run("profile = 'demo'\nlimit = 1", set_up, below, "profile = 'demo'\nlimit = 2", set_up, below, set_up)
+    assert (namespace["study"].parameters.limit, namespace["source"]) == (2, "mine")
     with pytest.raises(AetlabError, match="Did you mean 'limit'"):
-        aetlab.Study("01_motivation", namespace)
-    assert aetlab.Study("01_motivation", namespace).parameters.limit is None
+        run("profile = 'demo'", "limt = 3", set_up)
+    run("profile = 'demo'\nlimit = 3", set_up)
+    assert namespace["study"].parameters.limit == 3
+
+
+def test_no_notebook_uses_a_parameters_name_for_something_else():
+    for path in places.shipped("notebooks").glob("*.ipynb"):
+        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
+        symbols = symtable.symtable("\n".join(cell.source for cell in cells), path.name, "exec").get_symbols()
+        assert {each.get_name() for each in symbols if each.is_local()} & set(Parameters.model_fields) == set(), path
 
 
 def test_a_function_in_a_cell_joins_the_tables():

@@ -1,7 +1,9 @@
 """The notebooks' parameters, checked before a kernel starts and again inside it."""
 
 import difflib
-from collections.abc import Mapping, MutableMapping
+import itertools
+import re
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
@@ -111,20 +113,29 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
+def _just_assigned(history: Sequence[str]) -> set[str]:
+    """The names that the cells from the parameters cell up to this one have set, if it has just run."""
+    names: set[str] = set()
+    for cell in itertools.takewhile(lambda cell: "Study(" not in cell, reversed(history[:-1])):
+        names.update(re.findall(r"^(\w+) *=", cell, re.MULTILINE))
+        if "profile" in names:
+            return names
+    return set()
+
+
 def from_notebook(namespace: MutableMapping[str, Any], first_time: bool) -> Parameters:
     """Check a notebook's variables, and put the checked values back, so that "8/255" becomes a number.
 
-    The first time, every plain variable must be a parameter. Later the reader may have variables of their
-    own, and only those that look like a misspelt parameter are refused.
+    A plain variable above the set-up cell must be a parameter. Once the cells below it have run and left
+    variables of their own, only IPython's history tells which those are.
     """
     known = Parameters.model_fields
+    above = namespace if first_time else _just_assigned(namespace.get("In", ()))
     strays = [
         name
         for name, value in namespace.items()
-        if name not in known and name[0] != "_" and name not in ("In", "Out") and _is_plain(value)
-        if (first_time and not name.isupper())
-        or difflib.get_close_matches(name, known, cutoff=0.8)
-        or name.lower() in known
+        if name in above and name not in (*known, "In", "Out") and name[0] != "_" and _is_plain(value)
+        if not name.isupper() or difflib.get_close_matches(name.lower(), known, cutoff=0.8)
     ]
     values: Mapping[str, Any] = {name: namespace[name] for name in known if name in namespace}
     # Strays are dropped, or the corrected cell would be refused for what the wrong one left behind.
