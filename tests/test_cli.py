@@ -70,7 +70,7 @@ def test_a_users_attack_from_a_module(tmp_path):
         ("pgd --source clip-vit-b33", "Did you mean 'clip-vit-b32'"),
         ("pgd --source tiny-bert", "cannot be a source"),
         ("pgd --offset 30", "from 0 to 29"),
-        ("pgd --limit 0", "limit of 1 or more"),
+        ("pgd --limit 0", "--limit must be 1 or more"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_fix(arguments, fix, capsys, tmp_path):
@@ -79,10 +79,22 @@ def test_bad_arguments_are_refused_with_the_fix(arguments, fix, capsys, tmp_path
     assert not (tmp_path / "run").exists()
 
 
-def test_refusing_an_argument_loads_no_torch():
-    arguments = f"{ATTACK} sga --set eps=8 --out x".split()
-    code = f"import sys; from aetlab.cli import main; main({arguments}); print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        f"{ATTACK} sga --set eps=8 --out x",
+        f"{ATTACK} sga --limit 0 --out x",
+        "attack absent.csv --source tiny-clip --attack sga --out x",
+        "evaluate absent --targets tiny-clip",
+        "compare absent .",
+        "bench --source clip",
+        "reproduce --data absent",
+        "validate --only 77",
+    ],
+)
+def test_refusing_an_argument_loads_no_torch(arguments):
+    code = f"import sys; from aetlab.cli import main; print(main({arguments.split()}), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "2 False"
 
 
 def test_nothing_but_an_earlier_runs_files_is_overwritten(photos, tmp_path, capsys):

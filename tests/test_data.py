@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 from torchvision import transforms
 
-from aetlab import AetlabError, Frame, load_data
+from aetlab import AetlabError, Frame, attack, load_data
 from aetlab.data.dataset import clean_caption
 from aetlab.data.embedded import annotations
 from aetlab.data.images import Photo
@@ -201,3 +201,13 @@ def test_the_embedded_set(demo):
     for region in annotations()["regions"].values():
         outer = np.array(region["box"]) * [-1, -1, 1, 1]
         assert all((np.array(box) * [-1, -1, 1, 1] <= outer).all() for box in region.get("expressions", {}).values())
+
+
+def test_a_large_photo_is_decoded_once_for_several_attacks(tmp_path, monkeypatch):
+    noise_image(0).resize((900, 600)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("a cat")
+    dataset, real, opened = load_data(tmp_path), Image.open, []
+    monkeypatch.setattr(Image, "open", lambda path, **options: opened.append(path) or real(path, **options))
+    first, second = (attack(dataset, "tiny-clip", "pgd", steps=steps) for steps in (1, 2))
+    assert opened.count(dataset.examples[0].photo.path) == 1
+    assert first.pairs[0].photo != second.pairs[0].photo

@@ -59,6 +59,7 @@ def attack(
     if batch_size is not None and batch_size < 1:
         raise AetlabError(f"The batch size must be 1 or more, not {batch_size}.")
     dataset = load_data(data, images)
+    dataset.select(limit, offset)  # Refuses before a model loads.
     job = Job(dataset, model_for(source, dataset), attack, settings, seed, Store())
     examples, folder = job.dataset.select(limit, offset), Path(out).expanduser() if out else None
     if folder:

@@ -4,10 +4,11 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import aetlab
-from aetlab.errors import AetlabError
+from aetlab.errors import AetlabError, refuse_any
 from aetlab.models.names import NAMED, member_names
 
 MODELS = f"{', '.join(NAMED)}, open_clip:ARCH/TAG, hf:REPO_OR_FOLDER or timm:NAME"
@@ -106,12 +107,24 @@ def _settings(assignments: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
+def _check_counts(options: dict[str, Any]) -> None:
+    for name, least in {"limit": 1, "offset": 0, "batch_size": 1, "workers": 1}.items():
+        if options.get(name) is not None and options[name] < least:
+            raise AetlabError(f"--{name.replace('_', '-')} must be {least} or more, not {options[name]}.")
+
+
+def _need_folders(*names: str) -> None:
+    missing = [f"{name} is not a folder" for name in names if not Path(name).expanduser().is_dir()]
+    refuse_any(missing, "Give what `aetlab attack ... --out DIR` wrote")
+
+
 def _attack(workers: int | None, scheduler: str | None, **options: Any) -> None:
     from aetlab.recipes import configured
 
     settings = _settings(options.pop("set"))
     member_names(options["source"])
     configured(options["attack"], settings)
+    options["data"] = aetlab.load_data(options["data"], options["images"])
     with aetlab.cluster(workers, scheduler):
         run = aetlab.attack(**options, **settings)
     cost = "{gradient_passes:g} gradient and {forward_passes:.3g} forward passes, {seconds:.1f} s"
@@ -120,11 +133,13 @@ def _attack(workers: int | None, scheduler: str | None, **options: Any) -> None:
 
 def _evaluate(workers: int | None, scheduler: str | None, **options: Any) -> None:
     member_names(options["targets"])
+    _need_folders(options["run"])
     with aetlab.cluster(workers, scheduler):
         print(aetlab.evaluate(**options))
 
 
 def _compare(first: str, second: str) -> None:
+    _need_folders(first, second)
     print(aetlab.compare(first, second))
 
 
@@ -163,18 +178,22 @@ def _store(clear: bool) -> None:
 
 
 def _bench(describer: str | None, **options: Any) -> None:
+    member_names(describer or options["source"])
+    settings = _settings(options.pop("set"))
+
     from aetlab.runs.bench import bench, bench_generation
 
     if describer:
         print(bench_generation(describer, options["data"], options["limit"]))
     else:
-        print(bench(settings=_settings(options.pop("set")), **options))
+        print(bench(settings=settings, **options))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     logging.basicConfig(format="%(message)s")
     try:
+        _check_counts(options)
         options.pop("handler")(**options)
     except AetlabError as error:
         print(f"aetlab: {error}", file=sys.stderr)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from aetlab.data.decoding import square
 from aetlab.report import examples
 from aetlab.report.metrics import outcomes
 from aetlab.report.tables import Table
@@ -19,7 +20,7 @@ def distortion(queries: pd.DataFrame, runs: Mapping[str, Run]) -> pd.DataFrame:
     rows = []
     for variant, run in runs.items():
         for pair in run.pairs:
-            clean, changed = np.asarray(run.clean_photo(pair).open()), np.asarray(pair.photo.open())
+            clean, changed = np.asarray(square(run.clean_photo(pair))), np.asarray(pair.photo.open())
             if (clean != changed).any():
                 # With the window of Wang et al. (2004), which is not scikit-image's default.
                 window = {"gaussian_weights": True, "use_sample_covariance": False}

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from aetlab.data.images import Photo, pixels
+from aetlab.data.decoding import squares
+from aetlab.data.images import Photo
 from aetlab.errors import AetlabError
 from aetlab.models.model import Model
 
@@ -19,7 +20,7 @@ def in_batches(
     photos: Sequence[Photo],
     size: int,
     handle: Callable[[range, Any], object],
-    decode: Callable[[Sequence[Photo]], Any] = pixels,
+    decode: Callable[[Sequence[Photo]], Any] = squares,
 ) -> Iterator[int]:
     """Call `handle(rows, decode(photos))` until every photo is done, yielding the size of each batch.
 

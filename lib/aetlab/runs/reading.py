@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from aetlab.data.dataset import Dataset, Example, clean_caption
+from aetlab.data.decoding import squares
 from aetlab.data.images import Frame, Photo, pixels
 from aetlab.data.loading import load_data
 from aetlab.errors import AetlabError, refuse_any
@@ -97,7 +98,7 @@ def _fitting_frames(photo: Photo, example: Example, frames: list[Any] | None, ep
     for frame in frames or _possible_frames(photo):
         clean = example.photo.framed(frame) if frame else example.photo
         if clean.size == photo.size:
-            distances[frame] = budget.distance(image, pixels([clean]))
+            distances[frame] = budget.distance(image, squares([clean]))
     if not distances:
         raise AetlabError(f"is {photo.size[0]}×{photo.size[1]}, unlike its clean image or the other pairs")
     if (nearest := min(distances.values())) > budget.grey_levels(eps):

@@ -47,13 +47,13 @@ def reproduce(
     if (folder / f"{OVERVIEW}.ipynb").exists() and notebooks[-1].name != OVERVIEW:  # Or it would go stale.
         notebooks += load_profile(profile, OVERVIEW)[1]
 
-    from aetlab.report.pages import write_index
-    from aetlab.runs.executor import cluster
-    from aetlab.runs.kernels import kernels
-    from aetlab.runs.plan import Plan
-    from aetlab.runs.render import render
-
     with _data_folder(data):
+        from aetlab.report.pages import write_index
+        from aetlab.runs.executor import cluster
+        from aetlab.runs.kernels import kernels
+        from aetlab.runs.plan import Plan
+        from aetlab.runs.render import render
+
         plan = Plan(notebooks)
         print(f"Plan of profile {name}\n{plan.describe()}", flush=True)
         if plan_only:
