@@ -117,6 +117,8 @@ def test_published_tables_agree_with_the_papers_prose():
     ] == pytest.approx(4.1)
     assert len(cells["III"]) == len(cells["IV"]) == 4 * 7 * 8
     assert published.as_printed("IV").caption.count("†") == 3
+    orders = [published.as_printed(table).shown.index.get_level_values("variant") for table in ("III", "IV")]
+    assert orders[1].str.rstrip(" †").tolist() == orders[0].tolist()
 
 
 def test_a_published_cell_stands_only_beside_the_same_cell():

@@ -54,6 +54,7 @@ def as_printed(table: str) -> Table:
     marked = rows.assign(variant=rows["variant"].where(rows["flag"] == "", rows["variant"] + " †"))
     shown = marked.assign(metric=rows["metric"].map(metric_title), published=rows["published"].map("{:.2f}".format))
     wide = shown.pivot_table("published", ["source", "variant"], ["target", "metric"], "first", sort=False)
+    wide = wide.reindex(pd.MultiIndex.from_frame(marked[["source", "variant"]].drop_duplicates()))
     flagged = rows[rows["flag"] != ""].drop_duplicates(["source", "variant"])
     notes = "".join(f" † {row.variant} from {row.source} {row.flag}." for row in flagged.itertuples())
     caption = f"Published, not ours: Table {table} of the SA-AET paper, on {rows['data'].iloc[0]}, in percent.{notes}"
