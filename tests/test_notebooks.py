@@ -63,7 +63,7 @@ def test_parameters_are_checked_again_in_the_notebook():
     for wrong, fix in [({"eps": 8}, "8/255"), ({"epsilon": 0.1}, "epsilon"), ({"sources": ["clip"]}, "Unknown model")]:
         with pytest.raises(AetlabError, match=fix):
             aetlab.Study("01_motivation", wrong)
-    namespace = {"eps": "8/255", "pd": pd, "_": 1}
+    namespace = {"eps": "8/255", "pd": pd, "_": 1, "SUB_TRIANGLES": "ABC"}
     namespace["study"] = aetlab.Study("01_motivation", namespace)
     assert namespace["eps"] == 8 / 255
 

@@ -1,6 +1,5 @@
 """The notebooks' parameters, checked before a kernel starts and again inside it."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -135,7 +134,7 @@ def from_notebook(namespace: MutableMapping[str, Any], first_time: bool) -> Para
         name
         for name, value in namespace.items()
         if name in above and name not in (*known, "In", "Out") and name[0] != "_" and _is_plain(value)
-        if not name.isupper() or difflib.get_close_matches(name.lower(), known, cutoff=0.8)
+        if not name.isupper() or name.lower() in known
     ]
     values: Mapping[str, Any] = {name: namespace[name] for name in known if name in namespace}
     # Strays are dropped, or the corrected cell would be refused for what the wrong one left behind.
