@@ -32,23 +32,26 @@ def test_the_overview_lists_every_claim_and_repeats_its_notebooks_verdicts(monke
     assert Overview("demo").claims("classification").shown["published"].iloc[0] == "+1.18"
 
 
-def test_pages_need_no_network_and_link_to_pages(tmp_path):
-    text = "# A <question>\n\nSee [this](04_main_tables.ipynb): $\\epsilon < 1$\n\n$$\\max_x J$$"
+def test_pages_need_no_network_and_link_to_pages_that_exist(tmp_path):
+    (tmp_path / "04_main_tables.html").touch()
+    links = "See [this](04_main_tables.ipynb), not [that](09_audit.ipynb):"
+    text = f"# A <question>\n\n{links} $\\epsilon < 1$\n\n$$\\max_x J$$"
     said = nbformat.v4.new_output("stream", text="<b>$5 and $6</b>")
     cells = [nbformat.v4.new_markdown_cell(text), nbformat.v4.new_code_cell("x", outputs=[said])]
     nbformat.write(notebook := nbformat.v4.new_notebook(cells=cells), tmp_path / "01_a.ipynb")
-    (tmp_path / "01_a.html").write_text(page := notebook_page(notebook, "01_a"))
+    (tmp_path / "01_a.html").write_text(page := notebook_page(notebook, "01_a", tmp_path))
     write_index(tmp_path, "mine")
     index = (tmp_path / "index.html").read_text()
     assert page.count("<math") == 2
     assert "&lt;b&gt;$5 and $6" in page
-    assert 'href="04_main_tables.html"' in page
+    assert 'See <a href="04_main_tables.html">this</a>, not that:' in page
     assert '<a href="01_a.html">01_a: A &lt;question&gt;</a>' in index
     assert not re.search(r'<script|<link|(src|href)="(https?:)?//|url\(', page + index)
 
 
-def test_every_formula_of_the_notebooks_becomes_mathml():
-    pages = [notebook_page(nbformat.read(path, 4), "") for path in places.shipped("notebooks").glob("*.ipynb")]
+def test_every_formula_of_the_notebooks_becomes_mathml(tmp_path):
+    paths = places.shipped("notebooks").glob("*.ipynb")
+    pages = [notebook_page(nbformat.read(path, 4), "", tmp_path) for path in paths]
     formulas = re.findall(r"<math.*?</math>", "".join(pages), re.DOTALL)
     assert len(formulas) > 30
     assert [formula for formula in formulas if "\\" in formula] == []

@@ -35,7 +35,16 @@ def _heading(notebook: Any) -> str:
     return next(texts, "").partition("\n")[0].lstrip("# ")
 
 
-def notebook_page(executed: Any, name: str) -> str:
+def _linked_to_pages(body: str, folder: Path) -> str:
+    """A link to a notebook goes to its page, or is plain text if the report has no such page."""
+
+    def link(found: re.Match[str]) -> str:
+        return f'<a href="{found[1]}.html">{found[2]}</a>' if (folder / f"{found[1]}.html").exists() else found[2]
+
+    return re.sub(r'<a href="((?:\.\./\w+/)?\d\d_\w+)\.ipynb">(.*?)</a>', link, body)
+
+
+def notebook_page(executed: Any, name: str, folder: Path) -> str:
     exporter = HTMLExporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True)
     exporter.register_filter("markdown2html", _markdown)
     exporter.log.setLevel("ERROR")  # It warns of the missing descriptions that are filled in below.
@@ -44,7 +53,7 @@ def notebook_page(executed: Any, name: str) -> str:
         if any(kind.startswith("image/") for kind in output.get("data", {})):
             description = Markup.escape(output.data["text/plain"].strip("<>"))
             body = body.replace("No description has been provided for this image", description, 1)
-    body = re.sub(r'(<a href="(?:\.\./\w+/)?\d\d_\w+)\.ipynb"', r'\1.html"', body)
+    body = _linked_to_pages(body, folder)
     code_style = HtmlFormatter().get_token_style_defs(".highlight")
     values = {"title": _heading(executed) or name, "name": name, "body": body, "code_style": "\n".join(code_style)}
     return _TEMPLATES.get_template("notebook.html").render(values)

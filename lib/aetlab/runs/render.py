@@ -51,7 +51,7 @@ def _tidy(executed: Any) -> None:
 def render(notebook: Notebook, kernel: Kernel) -> None:
     executed = _execute(notebook, kernel)
     _tidy(executed)
-    page = notebook_page(executed, notebook.name)
+    page = notebook_page(executed, notebook.name, kernel.out)
     for file in kernel.staging.glob("*/*"):
         write_whole(kernel.out / file.relative_to(kernel.staging), file.read_bytes())
     write_whole(kernel.out / f"{notebook.name}.ipynb", nbformat.writes(executed) + "\n")
