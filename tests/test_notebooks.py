@@ -106,6 +106,12 @@ def test_a_function_in_a_cell_joins_the_tables():
     assert r"\begin{tabular}" in (places.report() / "tables/04_mine.tex").read_text()
 
 
+def test_a_caption_marks_the_target_that_only_its_own_attack_reached():
+    study = aetlab.Study("04_main_tables", {"sources": "tiny-clip", "targets": "tiny-clip,tiny-siglip", "limit": 2})
+    table = study.report.rates("both", "Both", study.sweep(["pgd"]), ["margin_drop"])
+    assert "scored on tiny-clip (white box), tiny-siglip." in table.caption
+
+
 def test_the_paper_profile_plans_before_anything_is_fetched(capsys, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(places.cache() / "hub"))

@@ -14,7 +14,7 @@ from aetlab import places
 from aetlab.files import write_whole
 from aetlab.parameters import Common
 from aetlab.report import claims, figures, published
-from aetlab.report.metrics import differences, summarise
+from aetlab.report.metrics import differences, summarise, transferred
 from aetlab.report.tables import Table, grid
 
 BENCH_RENDER = "../bench/{}.ipynb"
@@ -169,9 +169,11 @@ class Article:
         papers = queries[queries["origin"] == published.PAPERS_OWN]
         changes += dict.fromkeys(part for text in papers["departures"].unique() for part in text.split("; ") if part)
         likeness = f"Unlike the paper: {'; '.join(changes)}." if changes else "The paper's models, data and settings."
+        black_box = set(transferred(queries)["target"])
+        targets = (name + " (white box)" * (name not in black_box) for name in queries["target"].unique())
         return (
             f"Profile {self.parameters.profile}: {runs}, {seeds} seed{'s' * (seeds > 1)}, "
-            f"scored on {', '.join(queries['target'].unique())}." + f" {likeness}" * (not papers.empty)
+            f"scored on {', '.join(targets)}." + f" {likeness}" * (not papers.empty)
         )
 
 
