@@ -1,4 +1,4 @@
-# Real weights on public samples under DATA, at the paper's settings. About 9 hours on 2 cores.
+# Real weights on public samples under DATA, at the paper's settings. About 10 hours on 2 cores.
 data: flickr8k
 offset: 200  # The images before these are for tuning.
 limit: 24
