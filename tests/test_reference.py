@@ -5,11 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 
 import aetlab
-from aetlab.attacks.retrieval.evolution import first_swap
-from aetlab.data.images import pixels
 
 DATA = Path(os.environ.get("AETLAB_TEST_DATA", ""))
 pytestmark = pytest.mark.skipif(not DATA.name, reason="AETLAB_TEST_DATA does not name the benchmark samples")
@@ -36,11 +33,10 @@ def test_clean_counts(flickr, model, tr, ir):
 
 
 def test_released_swaps(flickr):
-    theirs, examples = json.loads((DATA / "flickr8k/released_swaps.json").read_text()), flickr.examples[:8]
-    model, bert = aetlab.load_model("clip-vit-b32"), aetlab.load_model("hf:google-bert/bert-base-uncased")
-    images, captions = torch.from_numpy(pixels([e.photo for e in examples])) / 255, [e.captions for e in examples]
-    swapped = first_swap(model, images, captions, masked_lm=bert, substitutes="released", sep_token=True).captions
-    ours = [caption for group in swapped for caption in group]
+    theirs = json.loads((DATA / "flickr8k/released_swaps.json").read_text())
+    against_clean = {"text_weights": (1, 0, 0), "steps": 1}
+    run = aetlab.attack(flickr, "clip-vit-b32", "sga", limit=8, substitutes="released", **against_clean)
+    ours = [caption for pair in run.pairs for caption in pair.captions]
     assert sum(caption == entry["swapped"] for caption, entry in zip(ours, theirs, strict=True)) >= 36
 
 
