@@ -11,7 +11,7 @@ from aetlab.attacks.classification import baselines as classifier_baselines
 from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
 from aetlab.models.loading import load_describer
-from aetlab.models.model import default_device
+from aetlab.models.fast.hardware import default_device
 from aetlab.recipes import ATTACKS
 from aetlab.runs.describe import describe
 from aetlab.runs.store import Store

@@ -68,7 +68,7 @@ Eps = Annotated[Number, AfterValidator(_pixel_scale), AfterValidator(_visible)]
 StepSize = Annotated[Number, Field(gt=0), AfterValidator(_pixel_scale)]
 TextWeights = Annotated[tuple[Number, Number, Number], Listed, AfterValidator(_sum_to_one)]
 RegionWeights = Annotated[tuple[Number, Number], Listed]
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 Triangle = Literal["none", "A", "B", "C", "D", "E", "F", "whole", "dra"]
 ModelName = Annotated[str, checked_by(parse_model_name)]
 SourceName = Annotated[str, checked_by(member_names)]  # `a,b` is an ensemble.

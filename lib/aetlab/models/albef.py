@@ -16,6 +16,7 @@ from transformers.models.bert.modeling_bert import BertEmbeddings, BertLayer
 
 from aetlab.data.images import Frame
 from aetlab.errors import AetlabError, refuse_any
+from aetlab.models.fast.undrawn import Undrawn
 from aetlab.models.fusion import Reranker, embed, run_layers
 from aetlab.models.pixels import Normalise
 
@@ -81,6 +82,7 @@ class Albef(Reranker):
 
 
 def build(checkpoint: Path, bert: Path) -> Albef:
-    model = Albef(AutoTokenizer.from_pretrained(bert))
+    with Undrawn():
+        model = Albef(AutoTokenizer.from_pretrained(bert))
     model.load_checkpoint(checkpoint)
     return model

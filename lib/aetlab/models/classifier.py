@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ class Timm(nn.Module):
         # No `crop_pct`: zooming in further would crop away part of an adversarial image.
         self.frame = Frame(config["input_size"][-1], resample=Image.Resampling[config["interpolation"].upper()].value)
         self.normalise, self.network = Normalise(config["mean"], config["std"]), network
+        network.to(memory_format=torch.channels_last)  # Or each convolution would reorder its input and output.
         self.task = "classification" if network.num_classes else "foreground"
 
     def forward(self, images: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from aetlab.data.images import Frame
 from aetlab.errors import AetlabError
 from aetlab.models import clip_lean
+from aetlab.models.fast.undrawn import Undrawn
 from aetlab.models.pixels import Normalise
 
 
@@ -47,5 +48,6 @@ def build(where: str | Path, tag: str | None = None) -> Clip:
     name = f"local-dir:{where}" if tag is None else str(where)
     # OpenAI's weights need QuickGELU. open_clip only warns of a mismatch, and of missing weights.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(name, tag).get("quick_gelu"))
-    network = open_clip.create_model(name, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
+    with Undrawn():
+        network = open_clip.create_model(name, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
     return Clip(network, open_clip.get_tokenizer(name))

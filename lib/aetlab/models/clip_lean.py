@@ -8,6 +8,8 @@ from open_clip.model import CLIP
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
+from aetlab.models.pixels import as_patches
+
 QUICK_GELU_SCALE = 1.702
 
 
@@ -54,11 +56,7 @@ def _finish_block(block: Any, tokens: Tensor, attended: Tensor) -> Tensor:
 
 
 def encode_image(visual: Any, images: Tensor) -> Tensor:
-    # As a matrix product, the patch embedding has a much cheaper backward pass than as a convolution.
-    side, rows = visual.patch_size[0], visual.grid_size[0]
-    covered = images[..., : rows * side, : rows * side]
-    patches = covered.reshape(-1, 3, rows, side, rows, side).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
-    tokens = F.linear(patches, visual.conv1.weight.flatten(1))
+    tokens = F.linear(as_patches(images, visual.patch_size[0]).flatten(1, 2), visual.conv1.weight.flatten(1))
     tokens = torch.cat([visual.class_embedding.expand(len(tokens), 1, -1), tokens], dim=1)
     tokens = visual.ln_pre(tokens + visual.positional_embedding)
     *blocks, last = visual.transformer.resblocks
@@ -103,10 +101,14 @@ def encode_text(network: Any, tokens: Tensor) -> Tensor:
     _, ids, positions = torch.tensor(list(prefixes), device=device).T
     states = network.token_embedding(ids) + network.positional_embedding[positions]
     states, slots = _enough_rows(states), _enough_rows(slots)
-    for block in network.transformer.resblocks:
+    blocks = network.transformer.resblocks
+    for block in blocks:
         attention = block.attn
         packed = F.linear(block.ln_1(states), attention.in_proj_weight, attention.in_proj_bias)
         query, key, value = F.embedding(grid, packed).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
+        if block is blocks[-1]:  # Only each caption's last token is read.
+            ends = _enough_rows(grid[:, -1])
+            states, slots = states[ends], slots[ends]
         states = _finish_block(block, states, attention.out_proj(attended.flatten(0, 1)[slots]))
-    return (network.ln_final(_enough_rows(states[grid[:, -1]])) @ network.text_projection)[: len(paths)]
+    return (network.ln_final(states) @ network.text_projection)[: len(paths)]

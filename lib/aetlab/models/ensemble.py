@@ -57,8 +57,8 @@ class Ensemble(Model):
     def _joined(self, features: Callable[[Model], Tensor]) -> Tensor:
         return torch.cat([features(each) for each in self.members], dim=-1) / math.sqrt(len(self.members))
 
-    def encode_image(self, images: Tensor) -> Tensor:
-        return self._joined(lambda each: each.encode_image(_reframed(images, self.frame, each.frame)))
+    def encode_image(self, images: Tensor, rough: bool = False) -> Tensor:
+        return self._joined(lambda each: each.encode_image(_reframed(images, self.frame, each.frame), rough))
 
     def encode_text(self, captions: Sequence[str]) -> Tensor:
         return self._joined(lambda each: each.encode_text(captions))

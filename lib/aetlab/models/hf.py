@@ -31,6 +31,11 @@ def preprocessing(processor: Any) -> tuple[Frame, Normalise]:
     return Frame(size, crop=short_side is not None, resample=int(processor.resample), short_side=zoom), normalise
 
 
+def _last_position(_: nn.Module, given: tuple[Tensor]) -> Tensor:
+    """The layer's result is then added to every position, of which only the last is read."""
+    return given[0][:, -1:]
+
+
 class DualEncoder(nn.Module):
     def __init__(self, network: Any, processor: Any, tokenizer: Any) -> None:
         super().__init__()
@@ -38,19 +43,23 @@ class DualEncoder(nn.Module):
         self.frame, self.normalise = preprocessing(processor)
         text = network.config.text_config
         self.max_tokens = min(getattr(text, "max_position_embeddings", 77), tokenizer.model_max_length)
+        # SigLIP pools its last position, and was trained attending to its padding.
+        self.padded = network.config.model_type.startswith("siglip")
+        if self.padded:
+            last = network.text_model.encoder.layers[-1]
+            for layer in (last.self_attn.out_proj, last.mlp):
+                layer.register_forward_pre_hook(_last_position)
 
     def encode_image(self, images: Tensor) -> Tensor:
         return self.network.get_image_features(pixel_values=self.normalise(images)).pooler_output
 
     def encode_text(self, captions: list[str]) -> Tensor:
-        # SigLIP pools its last position, and was trained attending to its padding.
-        padded = self.network.config.model_type.startswith("siglip")
         inputs = self.tokenizer(
             captions,
-            padding="max_length" if padded else True,
+            padding="max_length" if self.padded else True,
             truncation=True,
             max_length=self.max_tokens,
-            return_attention_mask=not padded,
+            return_attention_mask=not self.padded,
             return_token_type_ids=False,
             return_tensors="pt",
         )

@@ -14,8 +14,9 @@ from aetlab.fingerprint import fingerprint
 from aetlab.hashing import code_digest, digest, file_digest
 from aetlab.hub import first_line
 from aetlab.models.ensemble import Ensemble
+from aetlab.models.fast.hardware import default_device
 from aetlab.models.locate import Located, locate
-from aetlab.models.model import Model, default_device
+from aetlab.models.model import Model
 from aetlab.models.names import member_names
 
 OWN_MODELS_KEPT = 2
@@ -83,7 +84,7 @@ def _named(name: str, located: Located, weights: str, _device: str) -> Model:
 
     first = located.files[0] if located.files else Path()
     revision = first.parent.name if first.parent.parent.name == "snapshots" else None
-    identity = digest(weights, code_digest(*_CODE[located.loader], "models/pixels.py"))
+    identity = digest(weights, code_digest(*_CODE[located.loader], "models/pixels.py", "models/fast/*.py"))
     return Model(
         name, identity, build, {"weights": weights, "revision": revision}, (_named_here, (name, located, weights))
     )

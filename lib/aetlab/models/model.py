@@ -8,7 +8,6 @@ features), `max_tokens`, and `patches` (to size batches by).
 import contextlib
 import ctypes
 import functools
-import os
 import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,9 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from aetlab.data.images import Frame
+from aetlab.models.fast.hardware import default_device
+from aetlab.models.fast.layers import fast_layers, is_large
 
 CAPTIONS_PER_PASS = 64
 CAPTIONS_REMEMBERED = 20_000
@@ -27,18 +29,6 @@ CAPTIONS_REMEMBERED = 20_000
 CPU_PATCHES_PER_PASS = 1_000
 GPU_PATCHES_PER_PASS = 32_000
 BYTES_PER_PATCH = 1_500_000  # About twice what a ViT-B keeps for its backward pass.
-
-
-def default_device() -> str:
-    if chosen := os.environ.get("AETLAB_DEVICE"):
-        return chosen
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def best_precision() -> str:
-    """bfloat16 where the hardware has it. Emulated, as on most CPUs, it is several times slower."""
-    native = default_device().startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native else "float32"
 
 
 @functools.cache
@@ -65,7 +55,7 @@ class Model:
         self.passes: Counter[str] = Counter()
         self._build, self._again = build, again
         self._remembered: dict[tuple[str, str], Tensor] = {}
-        self._half = self._compile = False
+        self._precision, self._compile = "float32", False
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A worker is sent the way to load this model, and then keeps it loaded."""
@@ -74,11 +64,20 @@ class Model:
     @contextlib.contextmanager
     def running(self, precision: str, compile: bool) -> Iterator[None]:
         """How image passes run within this block. Their inputs, outputs and gradients stay float32."""
-        self._half, self._compile = precision == "bfloat16", compile
+        self._precision, self._compile = precision, compile
         try:
-            yield
+            with self.fast():
+                yield
         finally:
-            self._half = self._compile = False
+            self._precision, self._compile = "float32", False
+
+    def fast(self, int8: str = "none") -> contextlib.AbstractContextManager[None]:
+        """For calls to `module` itself. The passes below enter it on their own."""
+        return fast_layers(int8) if self._has_large_layers else contextlib.nullcontext()
+
+    @functools.cached_property
+    def _has_large_layers(self) -> bool:
+        return any(map(is_large, self.module.parameters()))
 
     @functools.cached_property
     def _compiled(self) -> Callable[[Tensor], Tensor]:
@@ -121,11 +120,13 @@ class Model:
         """8-bit images (n, 3, size, size) as floats in [0, 1], on its device."""
         return torch.from_numpy(pixels).to(self.device).float() / 255
 
-    def encode_image(self, images: Tensor) -> Tensor:
-        """Unit features (n, d) of images (n, 3, size, size) in [0, 1]."""
-        return F.normalize(
-            self._image_pass(self._compiled if self._compile else self.module.encode_image, images), dim=-1
-        )
+    def encode_image(self, images: Tensor, rough: bool = False) -> Tensor:
+        """Unit features (n, d) of images (n, 3, size, size) in [0, 1].
+
+        `rough` ones serve only to rank candidates, and at precision int8 their forward pass is rounded too.
+        """
+        encode = self._compiled if self._compile else self.module.encode_image
+        return F.normalize(self._image_pass(encode, images, rough), dim=-1)
 
     def encode_text(self, captions: Sequence[str]) -> Tensor:
         """Unit features (n, d)."""
@@ -145,13 +146,21 @@ class Model:
         """A classifier's logits (n, classes)."""
         return self._image_pass(self.module, images)
 
+    def describe(self, images: Sequence[Image], prompt: str, most_tokens: int) -> list[str]:
+        """An image-to-text model's replies."""
+        # A lone reply's products have one row each, and wait on memory by any route.
+        with self.fast() if len(images) > 1 else contextlib.nullcontext():
+            return self.module.describe(images, prompt, most_tokens)
+
     def forget_captions(self) -> None:
         self._remembered.clear()
 
-    def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor, rough: bool = False) -> Tensor:
         tracked = images.requires_grad and torch.is_grad_enabled()
         self.passes["gradient" if tracked else "forward"] += len(images)
-        with torch.autocast(self.device.type, torch.bfloat16) if self._half else contextlib.nullcontext():
+        int8 = ("all" if rough else "backward") if self._precision == "int8" else "none"
+        half = self._precision == "bfloat16"
+        with torch.autocast(self.device.type, torch.bfloat16) if half else contextlib.nullcontext(), self.fast(int8):
             parts = [images] if tracked else images.split(self.images_per_pass)
             return torch.cat([encode(part).float() for part in parts])
 
@@ -164,6 +173,7 @@ class Model:
         size = CAPTIONS_PER_PASS * (1 if self.device.type == "cpu" else 16)
         for start in range(0, len(new), size):
             part = new[start : start + size]
-            rows = getattr(self.module, method)(part).float()
+            with self.fast():
+                rows = getattr(self.module, method)(part).float()
             self._remembered.update({(method, caption): row for caption, row in zip(part, rows, strict=True)})
         return torch.stack([self._remembered[method, caption] for caption in captions])

@@ -31,3 +31,10 @@ def _resizer(size: int, new_size: int, antialias: bool, device: torch.device) ->
 def resize(images: Tensor, size: int, antialias: bool) -> Tensor:
     matrix = _resizer(images.shape[-1], size, antialias, images.device)
     return matrix @ images @ matrix.T
+
+
+def as_patches(images: Tensor, side: int) -> Tensor:
+    """Shape (n, rows, columns, values). Embedding these has a much cheaper backward pass than a convolution."""
+    rows, columns = images.shape[2] // side, images.shape[3] // side
+    tiled = images[..., : rows * side, : columns * side].unflatten(3, (columns, side)).unflatten(2, (rows, side))
+    return tiled.permute(0, 2, 4, 1, 3, 5).flatten(3)

@@ -17,8 +17,8 @@ from aetlab.attacks.retrieval.substitutes import offer
 from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
 from aetlab.errors import unknown
+from aetlab.models.fast.hardware import chosen_precision
 from aetlab.models.loading import load_describer, load_model
-from aetlab.models.model import best_precision
 from aetlab.recipes import attacks_for, recipe
 from aetlab.report.tables import Table
 from aetlab.runs.craft import batch_size_for, craft
@@ -81,7 +81,7 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
         known = {key for name in names for key in recipe(name, task).settings}
         if strays := set(settings) - known:
             raise unknown("setting", min(strays), known)
-        precision = best_precision() if settings.get("precision", "auto") == "auto" else settings["precision"]
+        precision = chosen_precision() if settings.get("precision", "auto") == "auto" else settings["precision"]
         for name in names:
             own = {key: value for key, value in settings.items() if key in recipe(name, task).settings}
             job = Job(dataset, model, name, own, 0, store)
@@ -123,12 +123,12 @@ def bench_generation(name: str, data: str, limit: int | None) -> Table:
         dataset.examples[index].photo.framed(Frame(224)).open()
         for index in dataset.select(limit or generation_batch(model))
     ]
-    model.module.describe(images[:1], PROMPT, 1)
+    model.describe(images, PROMPT, 2)  # Reads and packs the weights.
     rows = {}
     for job, prompt, tokens in [("caption", CAPTION_PROMPT, CAPTION_TOKENS), ("50 words", PROMPT, REPLY_TOKENS)]:
         for batch in (images[:1], images):
             began = time.perf_counter()
-            model.module.describe(batch, prompt, tokens)
+            model.describe(batch, prompt, tokens)
             rows[job, len(batch)] = f"{(time.perf_counter() - began) / len(batch):.2f}"
     shown = pd.Series(rows, name="seconds").rename_axis(["text", "batch"]).to_frame()
     return Table(shown, f"Generation per image, {name} on {model.device} with {torch.get_num_threads()} threads.")

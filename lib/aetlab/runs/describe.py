@@ -51,7 +51,7 @@ def _generate(
     model: Model, prompt: str, most_tokens: int, store: Store, items: Sequence[tuple[str, Photo]]
 ) -> Iterator[int]:
     def handle(rows: range, images: Sequence[Image]) -> None:
-        for row, text in zip(rows, model.module.describe(images, prompt, most_tokens), strict=True):
+        for row, text in zip(rows, model.describe(images, prompt, most_tokens), strict=True):
             store.put("replies", items[row][0], {"status": "reply", "text": text})
 
     photos = [photo for _, photo in items]  # Not stacked, since sources differ in size.

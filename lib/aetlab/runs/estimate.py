@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
-from aetlab.models.model import best_precision
+from aetlab.models.fast.hardware import chosen_precision
 from aetlab.models.names import is_hosted
 from aetlab.recipes import ATTACKS, Recipe, attack_name
 from aetlab.runs.bench import matmul_rate
@@ -91,7 +91,7 @@ def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Reque
     """A row for each notebook, and one for all. What an earlier notebook has done is not counted again."""
     tally, rate = (
         _Tally(),
-        matmul_rate(device, best_precision()) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9,
+        matmul_rate(device, chosen_precision()) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9,
     )
     rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
     work = pd.DataFrame(rows, columns=["notebook", *_COLUMNS]).groupby("notebook", sort=False).sum()

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from aetlab.errors import AetlabError
-from aetlab.models.model import default_device
+from aetlab.models.fast.hardware import default_device
 
 Item = TypeVar("Item")
 # Takes some items, and yields how many it has finished as it goes.

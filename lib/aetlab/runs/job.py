@@ -1,5 +1,6 @@
 """An attack on a set of images, checked and ready to run, and the store's key for each part of it."""
 
+import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping
@@ -14,8 +15,9 @@ from aetlab.data.embedded import load_embedded
 from aetlab.errors import AetlabError
 from aetlab.fingerprint import fingerprint
 from aetlab.hashing import code_digest, digest
+from aetlab.models.fast.hardware import chosen_precision
 from aetlab.models.loading import load_model
-from aetlab.models.model import Model, best_precision
+from aetlab.models.model import Model
 from aetlab.recipes import (
     DEFAULT_EPS,
     HELPER_MODELS,
@@ -59,8 +61,8 @@ class Job:
         if self.settings["eps"] is None:
             self.settings["eps"] = DEFAULT_EPS[self.task]
         self.device_type = executor().device_type
-        if self.settings["precision"] == "auto":
-            self.settings["precision"] = executor().call(best_precision)
+        wanted = (self.settings["precision"], self.settings["compile"])
+        self.settings["precision"] = executor().call(functools.partial(chosen_precision, *wanted))
         self._corpus_key = self._projector_key()
         self.stages = [self._stage(stage, built_in=recipe.task is not None) for stage in recipe.stages]
 
@@ -78,7 +80,7 @@ class Job:
             for name in takes
             if built_in or name not in self.settings or name in self.helpers
         }
-        machine = (self.source.identity, self.device_type, self.settings["precision"])
+        machine = (self.source.identity, self.device_type, self.settings["precision"], self.settings["compile"])
         return Stage(function, tuple(takes), digest(code, code_digest(*_HARNESS), machine, seed, values))
 
     def _identity_of(self, name: str) -> object:

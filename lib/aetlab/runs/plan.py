@@ -10,9 +10,9 @@ from aetlab.data import hub
 from aetlab.data.dataset import Dataset
 from aetlab.data.loading import load_data
 from aetlab.errors import AetlabError, refuse_any
+from aetlab.models.fast.hardware import default_device
 from aetlab.models.hosted import Hosted
 from aetlab.models.locate import locate, pending_download
-from aetlab.models.model import default_device
 from aetlab.models.names import is_hosted, member_names, task_by_name, tuned_for
 from aetlab.recipes import HELPER_MODELS, attacks_for
 from aetlab.report import published

@@ -49,12 +49,15 @@ def _match(model: Model, texts: Sequence[str], store: Store, shards: Sequence[tu
     tokens: dict[int, Tensor] = {}
     met = np.unique(np.concatenate([group for _, shard in shards for group in shard.partners]))
     for part in chunks(met.tolist(), 128):
-        tokens.update(zip(part, module.text_tokens([texts[row] for row in part]), strict=True))
+        with model.fast():
+            tokens.update(zip(part, module.text_tokens([texts[row] for row in part]), strict=True))
     logits: dict[int, np.ndarray] = {}
 
     def handle(shard: _Shard, rows: range, images: np.ndarray) -> None:
-        for row, image in zip(rows, module.image_tokens(model.as_input(images)), strict=True):
-            logits[row] = module.match(image, [tokens[text] for text in shard.partners[row].tolist()]).cpu().numpy()
+        with model.fast():
+            for row, image in zip(rows, module.image_tokens(model.as_input(images)), strict=True):
+                partners = [tokens[text] for text in shard.partners[row].tolist()]
+                logits[row] = module.match(image, partners).cpu().numpy()
 
     for key, shard in shards:
         yield from in_batches(model, shard.photos, model.images_per_pass, functools.partial(handle, shard))

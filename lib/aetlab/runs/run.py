@@ -12,7 +12,7 @@ import torch
 
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo
-from aetlab.models.model import default_device
+from aetlab.models.fast.hardware import default_device
 from aetlab.runs.executor import executor
 
 FORMAT = 1

@@ -96,7 +96,8 @@ def ground(
     if not len(visible):
         return np.full(len(expressions), -1), np.zeros((len(expressions), 1, 1))
     if hasattr(model.module, "match"):
-        maps = grad_cam(model.module, model.as_input(stacked([image])), expressions)
+        with model.fast():
+            maps = grad_cam(model.module, model.as_input(stacked([image])), expressions)
         return visible[score_by_map(maps, proposals[visible], view).argmax(1)], maps.cpu().numpy()
     # People seldom refer to specks, whose blurry crops match anything a little.
     areas = (corners[visible, 2:] - corners[visible, :2]).prod(1)

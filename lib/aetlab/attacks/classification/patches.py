@@ -27,7 +27,8 @@ def find_foreground(model: Model, images: Tensor, labels: Tensor, *, foreground_
     if not hasattr(foreground_model.module, "class_attention"):
         raise AetlabError(f"{foreground_model.name} has no class attention to find the foreground with. Use a DINO.")
     seen = resize(images, foreground_model.frame.size, antialias=True).clamp(0, 1)
-    attention = torch.cat([foreground_model.module.class_attention(part).mean(1) for part in seen.split(8)])
+    with foreground_model.fast():
+        attention = torch.cat([foreground_model.module.class_attention(part).mean(1) for part in seen.split(8)])
     side = math.isqrt(attention.shape[1])
     maps = F.interpolate(attention.view(-1, 1, side, side), grid_side(images), mode="bilinear")
     return Adversarial(anchors=maps[:, 0])

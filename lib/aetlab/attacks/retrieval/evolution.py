@@ -65,8 +65,8 @@ def evolve(
     away = away_from_captions(model, earlier.captions, projector)
     ball, each = Ball(images, eps), torch.arange(len(images), device=images.device)
 
-    def loss(points: Tensor, rows: Tensor) -> Tensor:
-        return (model.encode_image(points) * rows).sum(-1)
+    def loss(points: Tensor, rows: Tensor, rough: bool = False) -> Tensor:
+        return (model.encode_image(points, rough) * rows).sum(-1)
 
     def gradients(copies: Tensor) -> Tensor:
         """Of J at each of several copies (k, n, 3, h, w) of the batch."""
@@ -93,7 +93,7 @@ def evolve(
         at_mixes = gradients(mixes)
         trials = current + step_size * at_mixes.sign()  # Eq. 4
         trials = ball.clip(trials) if clip_trials else trials
-        best = loss(trials.flatten(0, 1), away.repeat(samples, 1)).view(samples, -1).argmax(0)  # Eq. 5
+        best = loss(trials.flatten(0, 1), away.repeat(samples, 1), rough=True).view(samples, -1).argmax(0)  # Eq. 5
         return over_views(mixes[best, each], at_mixes[best, each])
 
     start = (images + eps * (2 * draws.uniform(*images.shape[1:], stream="start") - 1)).clamp(0, 1)

@@ -59,7 +59,8 @@ def predictions(
         present = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in part])[:, None]
         wanted = present & (padded == tokenizer.mask_token_id) if masks_only else present
         # The layer onto the vocabulary is a fifth of the work, and is given only the positions that are read.
-        with network.get_output_embeddings().register_forward_pre_hook(lambda _, given, at=wanted: given[0][at]):
+        head = network.get_output_embeddings()
+        with masked_lm.fast(), head.register_forward_pre_hook(lambda _, given, at=wanted: given[0][at]):
             logits = network(input_ids=padded.to(masked_lm.device), attention_mask=present.to(masked_lm.device)).logits
         top = logits.topk(CANDIDATES)
         named = map(tokenizer.convert_ids_to_tokens, top.indices.tolist())

@@ -1,0 +1,1 @@
+"""The fastest route that the hardware has for any model's frozen weights."""
