@@ -7,6 +7,7 @@ steps: 10
 step_size: null  # Each attack's own.
 verdicts: true
 check_counts: true
+precision: float32  # As the authors' code.
 
 # As the released code runs in the library versions that it pins.
 substitutes: released

@@ -10,8 +10,8 @@ from aetlab.attacks import step, swift
 from aetlab.attacks.classification import baselines as classifier_baselines
 from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
-from aetlab.models.loading import load_describer
 from aetlab.models.fast.hardware import default_device
+from aetlab.models.loading import load_describer
 from aetlab.recipes import ATTACKS
 from aetlab.runs.describe import describe
 from aetlab.runs.store import Store
@@ -27,7 +27,7 @@ def test_the_device_is_chosen_in_order(cuda, mps, device, monkeypatch):
 
 @pytest.mark.parametrize(("name", "source"), [("sa-aet", "tiny-clip"), ("sa-aet", "tiny-albef"), ("fapa", "tiny-vit")])
 def test_bfloat16_is_another_key_and_much_the_same_attack(name, source, attack):
-    full, half = (attack(name, source, precision=precision) for precision in ("auto", "bfloat16"))
+    full, half = (attack(name, source, precision=precision) for precision in ("float32", "bfloat16"))
     assert (full.record["settings"]["precision"], half.record["settings"]["precision"]) == ("float32", "bfloat16")
     clean = pixels([full.clean_photo(pair) for pair in full.pairs]).astype(float)
     a, b = (torch.tensor(pixels([pair.photo for pair in run.pairs]) - clean).flatten() for run in (full, half))

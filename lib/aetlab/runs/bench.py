@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from aetlab.attacks.retrieval.substitutes import offer
 from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
 from aetlab.errors import unknown
-from aetlab.models.fast.hardware import chosen_precision
+from aetlab.models.fast.peak import matmul_rate
 from aetlab.models.loading import load_describer, load_model
 from aetlab.recipes import attacks_for, recipe
 from aetlab.report.tables import Table
@@ -30,35 +31,29 @@ from aetlab.settings import listed
 from aetlab.tasks.captioning import CAPTION_PROMPT, CAPTION_TOKENS
 from aetlab.tasks.description import PROMPT, REPLY_TOKENS
 
-
-def matmul_rate(device: str, precision: str) -> float:
-    """The best FLOP/s of a few products the size of a ViT's."""
-    rows = 2048 if device == "cpu" else 32768
-    kind = {"device": device, "dtype": getattr(torch, precision)}
-    left, right, times = torch.randn(rows, 768, **kind), torch.randn(768, 3072, **kind), []
-    for _ in range(12):
-        began = time.perf_counter()
-        (left @ right)[0, 0].item()  # Reading a value waits for the device.
-        times.append(time.perf_counter() - began)
-    return 2 * rows * 768 * 3072 / min(times)
+_PRECISIONS = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.uint8: "int8"}
 
 
 class _FlopCounter(TorchDispatchMode):
-    """torch's own `FlopCounterMode` also tracks modules, which fails under `autograd.grad`."""
+    """By precision. torch's own `FlopCounterMode` also tracks modules, which fails under `autograd.grad`."""
 
-    total = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.flop: Counter[str] = Counter()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if count := flop_registry.get(func.overloadpacket):
-            self.total += count(*args, **(kwargs or {}), out_val=result)
+        if func.overloadpacket.__name__ in ("_linear_pointwise", "qlinear_pointwise"):
+            self.flop[_PRECISIONS[args[0].dtype]] += 2 * result.numel() * args[0].shape[-1]
+        elif (count := flop_registry.get(func.overloadpacket)) and args[0].dtype in _PRECISIONS:
+            self.flop[_PRECISIONS[args[0].dtype]] += count(*args, **(kwargs or {}), out_val=result)
         return result
 
 
-def _count_flop(work: Callable[..., object], *arguments: object) -> int:
+def _count_flop(job: Job) -> Counter[str]:
     with sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:  # It cannot see into fused attention.
-        work(*arguments)
-    return counter.total
+        _cold_run(job, 1)
+    return counter.flop
 
 
 def _cold_run(job: Job, count: int) -> tuple[float, float, float]:
@@ -73,7 +68,8 @@ def _cold_run(job: Job, count: int) -> tuple[float, float, float]:
 
 
 def bench(source: str, data: str, attacks: str | None, limit: int | None, settings: Mapping[str, Any]) -> Table:
-    dataset, model, rows, rate = load_data(data), load_model(source), {}, 0.0
+    dataset, model, rows = load_data(data), load_model(source), {}
+    rates: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         task = facts(model, store).task
@@ -81,39 +77,32 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
         known = {key for name in names for key in recipe(name, task).settings}
         if strays := set(settings) - known:
             raise unknown("setting", min(strays), known)
-        precision = chosen_precision() if settings.get("precision", "auto") == "auto" else settings["precision"]
         for name in names:
             own = {key: value for key, value in settings.items() if key in recipe(name, task).settings}
             job = Job(dataset, model, name, own, 0, store)
             job.prepare()
             count = min(limit or batch_size_for(job), len(job.dataset))
-            # Counting slows a run, so count one step and two, and extend. That also loads the helpers.
-            steps = job.settings.get("steps")
+            # Counting slows a run, so count one step and two, and extend. That also loads and packs the weights.
+            steps, plain = job.settings.get("steps"), {"compile": False, "precision": job.settings["precision"]}
             shorter = [{"steps": 1}, {"steps": 2}] if steps else [{}]
-            counts = [
-                _count_flop(_cold_run, Job(dataset, model, name, {**own, **few, "compile": False}, 0, store), 1)
-                for few in shorter
-            ]
-            flop = counts[0] + ((steps or 1) - 1) * (counts[-1] - counts[0])
+            counts = [_count_flop(Job(dataset, model, name, {**own, **few, **plain}, 0, store)) for few in shorter]
+            first, last = counts[0], counts[-1]
+            flop = {kind: first[kind] + ((steps or 1) - 1) * (last[kind] - first[kind]) for kind in last}
             if job.settings["compile"] or model.device.type != "cpu":
                 _cold_run(job, count)  # Compiles, or chooses kernels, for the real shapes.
-            rate = max(rate, matmul_rate(str(model.device), precision))
+            rates |= {kind: matmul_rate(str(model.device), kind, tries=12) for kind in flop if kind not in rates}
             seconds, *passes = _cold_run(job, count)
-            rows[name] = (
-                count,
-                f"{seconds:.2f}",
-                *(f"{each:.3g}" for each in passes),
-                f"{flop / 1e9:,.0f}",
-                flop / seconds,
-            )
-    columns = ["images", "seconds", "gradient passes", "forward passes", "GFLOP", "share of matmul rate"]
+            share = sum(flop[kind] / rates[kind] for kind in flop) / seconds
+            costs = (f"{seconds:.2f}", *(f"{each:.3g}" for each in passes), f"{sum(flop.values()) / 1e9:,.0f}")
+            rows[name] = (count, *costs, f"{share:.0%}")
+    columns = ["images", "seconds", "gradient passes", "forward passes", "GFLOP", "share of the best rate"]
+    best = " and ".join(f"{rate / 1e9:,.0f} GFLOP/s in {kind}" for kind, rate in rates.items())
     caption = (
-        f"Per image, {model.name} on {model.device} in {precision} with {torch.get_num_threads()} threads, "
-        f"on {dataset.name}. Matrix products run at {rate / 1e9:,.0f} GFLOP/s here. "
+        f"Per image, {model.name} on {model.device} at precision {job.settings['precision']} with "
+        f"{torch.get_num_threads()} threads, on {dataset.name}. At best, matrix products run at {best} here. "
         "Loading models and encoding the corpus happen once in a run, and are left out."
     )
-    shown = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
-    return Table(shown.assign(**{columns[-1]: (shown[columns[-1]] / rate).map("{:.0%}".format)}), caption)
+    return Table(pd.DataFrame.from_dict(rows, orient="index", columns=columns), caption)
 
 
 def bench_generation(name: str, data: str, limit: int | None) -> Table:

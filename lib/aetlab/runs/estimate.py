@@ -1,14 +1,15 @@
 """How much work a list of requests is, by counting operations."""
 
 import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
 from aetlab.models.fast.hardware import chosen_precision
+from aetlab.models.fast.peak import matmul_rate
 from aetlab.models.names import is_hosted
 from aetlab.recipes import ATTACKS, Recipe, attack_name
-from aetlab.runs.bench import matmul_rate
 from aetlab.runs.requests import Request
 from aetlab.tasks.retrieval import default_shortlist
 
@@ -25,7 +26,7 @@ _GFLOP: dict[str, tuple[float, float]] = {
 _GFLOP_PER_RERANKED_PAIR = 1.2
 _PASSES_PER_DOWNSTREAM_IMAGE = 10
 _CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
-_SHARE_OF_MATMUL_RATE = {"cpu": 0.8, "gpu": 0.4}  # The GPU's is a guess.
+_SHARE_OF_MATMUL_RATE = {"cpu": 0.7, "gpu": 0.4}  # The GPU's is a guess.
 _COLUMNS = ("jobs", "images to attack", "hosted requests", "gflop")
 
 
@@ -89,10 +90,10 @@ class _Tally:
 
 def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Request], int], device: str) -> pd.DataFrame:
     """A row for each notebook, and one for all. What an earlier notebook has done is not counted again."""
-    tally, rate = (
-        _Tally(),
-        matmul_rate(device, chosen_precision()) * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9,
-    )
+    # On a CPU, about half of the work stays in float32.
+    kinds = {chosen_precision(), "float32"} if device == "cpu" else {chosen_precision()}
+    best = statistics.harmonic_mean([matmul_rate(device, kind) for kind in kinds])
+    tally, rate = _Tally(), best * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9
     rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
     work = pd.DataFrame(rows, columns=["notebook", *_COLUMNS]).groupby("notebook", sort=False).sum()
     work.loc["all"] = work.sum()

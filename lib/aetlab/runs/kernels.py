@@ -14,10 +14,12 @@ from jupyter_core.utils import run_sync
 
 from aetlab.progress import TEXT_ONLY
 
+# The slow imports, of which the garbage collector would take a quarter. They leave no name in the notebook.
+_PRELUDE = "import gc; gc.disable(); import seaborn, open_clip, transformers.modeling_utils; gc.freeze(); gc.enable()"
 _OPTIONS = (
     "--log-level=CRITICAL",
     "--HistoryManager.hist_file=:memory:",
-    "--IPKernelApp.exec_lines=__import__('torch'), __import__('seaborn');",  # The slow ones, under no name.
+    f"--IPKernelApp.exec_lines=exec({_PRELUDE!r}, {{}})",
 )
 
 

@@ -28,22 +28,26 @@ def _largest(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
 
 
+def integer_product(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """With weights that are whole `levels` times `scales`, for rows of bytes in which `ROW_ZERO` means zero."""
+    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8).contiguous(), [TYPICAL_ROWS, levels.shape[1]])
+    zeros = torch.zeros(len(levels), dtype=torch.long)
+    unshift = -ROW_ZERO * levels.sum(1) * scales  # As a bias, which is faster than naming a zero point.
+    return lambda rows: torch.ops.onednn.qlinear_pointwise(
+        rows, 1.0, 0, packed, scales, zeros, unshift, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
 def _quantised(weight: Tensor) -> Product:
     """Each row of either matrix has a scale of its own, so no image affects another."""
     smallest = torch.finfo(weight.dtype).tiny
     scales = (_largest(weight) / WEIGHT_LEVELS).clamp(min=smallest)
-    levels = (weight / scales).round_()
-    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8).contiguous(), [TYPICAL_ROWS, weight.shape[1]])
-    scales, zeros = scales.flatten(), torch.zeros(len(weight), dtype=torch.long)
-    # Rows are shifted to be unsigned. Undoing that as a bias is faster than naming a zero point.
-    unshift = -ROW_ZERO * levels.sum(1) * scales
+    multiply = integer_product((weight / scales).round_(), scales.flatten())
 
     def product(rows: Tensor, bias: Tensor | None) -> Tensor:
         step = _largest(rows) / ROW_LEVELS
-        unsigned = (rows * (1 / step.clamp(min=smallest))).add_(ROW_ZERO + 0.5).short().byte()  # Faster in two casts.
-        result = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, 0, packed, scales, zeros, unshift, 1.0, 0, torch.float32, "none", [], ""
-        )
+        shifted = (rows * (1 / step.clamp(min=smallest))).add_(ROW_ZERO + 0.5)
+        result = multiply(shifted.short().byte())  # Two casts are faster than one.
         return result.mul_(step) if bias is None else torch.addcmul(bias, result, step, out=result)
 
     return product
