@@ -19,13 +19,9 @@ def _routes(device: str, precision: str, count: int) -> list[Callable[[], Tensor
         return [lambda: multiply(whole)]
     kind = {"device": device, "dtype": getattr(torch, precision)}
     rows, weight = torch.randn(count, INPUTS, **kind), torch.randn(OUTPUTS, INPUTS, **kind)
-    matrix, image = Matrix(weight), rows[None, None].permute(0, 3, 1, 2)
+    matrix, image, filters = Matrix(weight), rows[None, None].permute(0, 3, 1, 2), weight[..., None, None]
     # The convolution is the fastest on some processors, but several times slower at other sizes, so no pass uses it.
-    return [
-        lambda: F.linear(rows, weight),
-        lambda: matrix.times(rows),
-        lambda: F.conv2d(image, weight[..., None, None]),
-    ]
+    return [lambda: F.linear(rows, weight), lambda: matrix.times(rows), lambda: F.conv2d(image, filters)]
 
 
 def matmul_rate(device: str, precision: str, tries: int = 4) -> float:
