@@ -2,6 +2,8 @@ PROFILE ?= demo
 PYTHON ?= python3
 # An activated conda environment that has aetlab (see environment.yml) is used as it is.
 VENV ?= $(if $(wildcard $(CONDA_PREFIX)/bin/aetlab),$(CONDA_PREFIX),.venv)
+# `make PINS=` installs the newest versions that suit this machine, and keeps a torch that is already there.
+PINS ?= constraints.txt
 BIN := $(VENV)/bin
 READY := $(VENV)/.aetlab-ready
 OPTIONS = --profile "$(PROFILE)" $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only "$(ONLY)")
@@ -23,6 +25,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 pytest: $(READY)
 	$(if $(DATA),AETLAB_TEST_DATA="$(DATA)") $(BIN)/pytest
@@ -54,5 +57,6 @@ pins: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aetlab needs Python 3.11 or later: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet $(if $(PINS),--constraint $(PINS)) --editable ".[dev]" || { \
+		echo "If a pinned package has no build for this Python or system, see 'Another torch' in docs/scale.md." >&2; exit 1; }
 	touch $@

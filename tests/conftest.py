@@ -1,19 +1,34 @@
+import ast
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 from PIL import Image
 
 # Only the tests against reference numbers may download anything.
 if not os.environ.get("AETLAB_TEST_DATA"):
     os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["AETLAB_DEVICE"] = "cpu"
 
 import aetlab
+from aetlab.attacks.choosing import configured
 from aetlab.models.names import task_by_name
-from aetlab.recipes import recipe
+from aetlab.support import places
+
+settings.register_profile(
+    "quick", max_examples=20, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(request, monkeypatch):
+    """Tests that make tensors of their own need the CPU. Those marked `any_device` use a GPU if there is one."""
+    if not request.node.get_closest_marker("any_device"):
+        monkeypatch.setenv("AETLAB_DEVICE", "cpu")
 
 
 @pytest.fixture(autouse=True)
@@ -40,10 +55,23 @@ def attack(demo):
     def run(name, source="tiny-clip", data=demo, **options):
         task = task_by_name(source) if isinstance(source, str) else None
         small = {"masked_lm": "tiny-bert", "foreground_model": "tiny-dino", "steps": 3}
-        quick = {key: value for key, value in small.items() if key in recipe(name, task).settings}
+        quick = {key: value for key, value in small.items() if key in configured(name).for_task(task).settings}
         return aetlab.attack(data, source, name, **{"limit": 3, **quick, **options})
 
     return run
+
+
+def defined_in(number):
+    """A notebook's imports, functions and classes, with none of its work done."""
+    (path,) = places.shipped("notebooks").glob(f"{number}_*.ipynb")
+    cells = ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    kinds = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+    kept = [node for node in ast.parse("\n".join(cells)).body if isinstance(node, kinds)]
+    exec(compile(ast.Module(kept, []), path.name, "exec"), namespace := {})
+    return SimpleNamespace(**namespace)
+
+
+SMALL = {"sources": "tiny-clip", "targets": "tiny-siglip", "masked_lm": "tiny-bert", "limit": 2, "steps": 1}
 
 
 def noise_image(seed, size=(80, 60)):

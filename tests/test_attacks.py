@@ -6,7 +6,9 @@ from scipy import stats
 from torchvision.transforms import InterpolationMode, Resize
 
 import aetlab
+from aetlab.attacks.choosing import keywords
 from aetlab.attacks.draws import Draws
+from aetlab.attacks.recipes import ATTACKS
 from aetlab.attacks.retrieval import evolution
 from aetlab.attacks.retrieval.projection import semantic_projector
 from aetlab.attacks.retrieval.triangle import sample_mixes
@@ -15,10 +17,8 @@ from aetlab.attacks.step import Adversarial, Ball, ascend
 from aetlab.attacks.views import scaled_views
 from aetlab.data.images import pixels
 from aetlab.models.pixels import resize
-from aetlab.recipes import ATTACKS, configured, keywords
-from aetlab.report.metrics import summarise
-from aetlab.runs.estimate import nominal_passes
 from aetlab.runs.features import corpus
+from aetlab.stats.metrics import summarise
 
 RETRIEVAL = [name for name, each in ATTACKS.items() if each.task == "retrieval" and name not in ("noise", "swift-max")]
 EPS = 8 / 255
@@ -180,7 +180,7 @@ def test_passes_are_counted_and_planned(name, settings, passes, attack):
     record = attack(name, limit=2, **settings, **({"steps": 10} if passes else {})).record
     counted = (record["per_image"]["gradient_passes"], record["per_image"]["forward_passes"])
     assert counted[0] == passes
-    assert counted == nominal_passes(configured(name, record["settings"]))
+    assert counted == ATTACKS[name].passes(record["settings"])
 
 
 def test_doing_nothing_scores_nothing_even_when_the_source_crops(attack):

@@ -9,12 +9,15 @@ import aetlab
 from aetlab import AetlabError
 from aetlab.data.defences import parse_defence
 from aetlab.data.images import pixels
-from aetlab.report import audit, published
-from aetlab.report.metrics import summarise
-from aetlab.runs.audit import shortened
-from aetlab.runs.plan import Plan
-from aetlab.runs.profiles import load_profile, tagged_code
-from aetlab.runs.store import Store
+from aetlab.lab.plan import Plan
+from aetlab.lab.profiles import defaults, load_profile
+from aetlab.report import published
+from aetlab.stats.metrics import summarise
+from aetlab.store.entries import Store
+from conftest import defined_in
+
+audit = defined_in("09")
+shortened = audit.shortened
 
 
 def study(**parameters):
@@ -64,7 +67,7 @@ def test_the_worst_examples_are_those_most_broken(attack):
     run = attack("noise", "tiny-vit", limit=4)
     columns = {"rank_clean": [1, 1, 9, 1], "rank_both": [1, 2, 90, 3], "loss_clean": 0.0, "loss_both": [1, 2, 9, 3]}
     queries = aetlab.evaluate(run, "tiny-vit").queries.assign(**columns)
-    worst = audit.worst(run, queries, 3)
+    worst = audit.worst_of(run, queries, 3)
     assert [pair.index for pair in worst.pairs] == [3, 1, 2]
     assert list(audit.ranks(worst, queries).shown.iloc[:, 0]) == ["1 → 3", "1 → 2", "9 → 90"]
 
@@ -103,12 +106,11 @@ def test_the_notebook_audits_a_classifier(surrogate, has_fapa, tmp_path, monkeyp
     )
     (notebook,) = load_profile(tmp_path / "mine.yaml", "09")[1]
     Plan([notebook]).fetch()
-    namespace = {}
-    exec(tagged_code(notebook.path, "parameters"), namespace)
-    namespace |= notebook.given
-    for cell in aetlab.files.read_json(notebook.path)["cells"][2:]:
-        exec("".join(cell["source"]) * (cell["cell_type"] == "code"), namespace)
-    table = pd.read_csv(aetlab.places.report() / "tables/09_attacks.csv").query("metric == 'loss_rise'")
+    namespace = defaults(notebook.path) | notebook.given
+    for cell in aetlab.support.files.read_json(notebook.path)["cells"][2:]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), namespace)
+    table = pd.read_csv(aetlab.support.places.report() / "tables/09_attacks.csv").query("metric == 'loss_rise'")
     harm = table.set_index("variant")["value"]
     assert ("fapa" in harm) == has_fapa
     assert has_fapa or harm["bim"] > harm["noise"]

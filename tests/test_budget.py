@@ -8,7 +8,7 @@ from torchvision import transforms
 
 import aetlab
 from aetlab import AetlabError
-from aetlab.runs.budget import caption_fits, quantise
+from aetlab.attacks.budget import caption_fits, quantise
 from conftest import noise_image
 
 

@@ -10,13 +10,13 @@ from torch import nn
 
 import aetlab
 from aetlab import AetlabError
+from aetlab.attacks.choosing import keywords
 from aetlab.attacks.classification import baselines, hooks, patches
 from aetlab.attacks.draws import Draws
+from aetlab.attacks.recipes import ATTACKS
 from aetlab.data.images import pixels
 from aetlab.models.classifier import Timm
 from aetlab.models.hf import Backbone, Classifier
-from aetlab.recipes import ATTACKS, configured, keywords
-from aetlab.runs.estimate import nominal_passes
 from conftest import noise_image
 from test_models import BLOCKS, randomised
 
@@ -175,8 +175,8 @@ def test_each_attack_raises_the_loss_whatever_its_batch(name, attack, empty_stor
     queries = aetlab.evaluate(run, "tiny-vit").queries
     assert (queries["loss_both"] > queries["loss_clean"] + 0.02).all()
     cost = run.record["per_image"]
-    assert (cost["gradient_passes"], cost["forward_passes"]) == nominal_passes(
-        configured(name, run.record["settings"], "classification")
+    assert (cost["gradient_passes"], cost["forward_passes"]) == ATTACKS[name].for_task("classification").passes(
+        run.record["settings"]
     )
     empty_store()
     alone = attack(name, "tiny-vit", limit=1, offset=2)

@@ -106,7 +106,7 @@ def test_nothing_but_an_earlier_runs_files_is_overwritten(photos, tmp_path, caps
     main("evaluate run --targets tiny-clip".split())
     (tmp_path / "run/images/notes.txt").write_text("mine")
     assert main(f"{ATTACK} pgd --limit 1 --out run".split()) == 0
-    assert {path.name for path in tmp_path.glob("run/**/*.*")} == {
+    assert {path.name for path in tmp_path.glob("run/**/[!.]*.*")} == {
         "run.json",
         "pairs.json",
         "000000_cat.png",

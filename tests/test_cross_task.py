@@ -17,7 +17,6 @@ from aetlab.data.grounding import load_grounding
 from aetlab.models import tiny
 from aetlab.models.albef import Albef
 from aetlab.models.loading import load_describer
-from aetlab.report import outputs
 from aetlab.tasks import captioning, grounding
 from aetlab.tasks.description import least_related, rank_reply
 from conftest import noise_image
@@ -55,7 +54,7 @@ def test_without_java_metrics_show_as_not_computed(monkeypatch, tmp_path):
     study = aetlab.Study("05_cross_task", {"sources": "tiny-clip", "limit": 2, "steps": 1})
     captions = study.sweep(["pgd"], task="captioning", targets=["tiny-smolvlm"])
     assert set(study.report.rates("t", "T", captions, ["cider"]).shown["CIDEr"]) == {"not computed"}
-    assert outputs.missing_metrics().shown["status"].str.contains("needs Java").all()
+    assert all("needs Java" in captioning.unavailable()[metric] for metric in captioning.METRICS)
     tiny_models = "sources: tiny-clip\nmasked_lm: tiny-bert\ncaptioner: tiny-smolvlm\ngrounder: tiny-albef\n"
     (tmp_path / "p.yaml").write_text(f"{tiny_models}require_metrics: true")
     with pytest.raises(AetlabError, match="5 problems"):
@@ -173,6 +172,13 @@ def test_refcoco_layouts(layout, tmp_path):
     assert scene.proposals.tolist() == list(BOXES.values())
 
 
+def test_a_grounding_set_may_be_named_by_a_path(tmp_path):
+    refcoco(tmp_path, "albef")
+    study = aetlab.Study("05_cross_task", {"sources": "tiny-clip", "steps": 1})
+    rows = study.sweep(["pgd"], task="grounding", data=tmp_path, targets=["tiny-albef"])
+    assert set(rows["variant"]) == {"no attack", "pgd"}
+
+
 def test_a_refs_file_may_hold_no_code(tmp_path):
     refcoco(tmp_path, "albef")
     (tmp_path / "refs(unc).p").write_bytes(pickle.dumps([print]))
@@ -198,3 +204,12 @@ def test_grounding_sees_what_the_source_framed_in_every_row(source, right, tmp_p
     boxes = study.sweep(["pgd"], task="grounding", data=str(tmp_path / "refcoco"), targets=[Colours()])
     assert boxes["accuracy"].tolist() == right * 2
     assert boxes["chance"].tolist() == [1 / 3] * 6
+
+
+@pytest.mark.skipif("meteor" in captioning.unavailable(), reason="needs Java")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_meteor_is_the_same_in_a_german_java(monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
+    scorer = captioning.Scorer({0: ["a red cat"]})
+    assert scorer.score({0: "a red cat"}, ["meteor"])["meteor"] == pytest.approx([1])
+    scorer.close()

@@ -8,7 +8,8 @@ from aetlab import AetlabError
 from aetlab.cli import main
 from aetlab.data.images import Frame, pixels
 from aetlab.models.ensemble import _reframed
-from aetlab.report.metrics import transferred
+from aetlab.stats.metrics import transferred
+from aetlab.store.keys import key
 
 
 def test_cosines_and_logits_are_the_members_means(demo):
@@ -70,9 +71,7 @@ def test_the_command_takes_several_sources(tmp_path):
 
 def test_a_worker_gets_the_same_ensemble():
     both = aetlab.load_model("tiny-clip,tiny-albef")
-    assert (
-        pickle.loads(pickle.dumps(both)).identity == both.identity != aetlab.load_model("tiny-albef,tiny-clip").identity
-    )
+    assert key(pickle.loads(pickle.dumps(both))) == key(both) != key(aetlab.load_model("tiny-albef,tiny-clip"))
 
 
 @pytest.mark.parametrize(

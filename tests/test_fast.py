@@ -16,6 +16,7 @@ from aetlab.models.fast.layers import fast_layers
 from aetlab.models.fast.undrawn import Undrawn
 
 x86 = pytest.mark.skipif(not hardware.cpu_has("avx2"), reason="oneDNN's routes are for x86")
+LAYERS = 6 if layers.CAN_LOOK_WITHIN else 4  # Of a `Transformer`, that are caught.
 
 
 class Operators(TorchDispatchMode):
@@ -69,9 +70,9 @@ def test_float32_is_exact_up_to_rounding(avx512, network, monkeypatch):
     with fast_layers(), Operators() as operators:
         torch.testing.assert_close(both_passes(network, images()), expected, atol=2e-6, rtol=1e-4)
         both_passes(network, images())
-    # Six layers, or the head alone. Each is packed once for each direction.
-    assert operators.seen.count("_reorder_linear_weight") == (12 if avx512 else 2)
-    assert operators.seen.count("_linear_pointwise") == (24 if avx512 else 4)
+    # All layers, or the head alone. Each is packed once for each direction.
+    assert operators.seen.count("_reorder_linear_weight") == (2 * LAYERS if avx512 else 2)
+    assert operators.seen.count("_linear_pointwise") == (4 * LAYERS if avx512 else 4)
     with fast_layers():
         torch.testing.assert_close(network(images()), expected[0], atol=2e-6, rtol=1e-4)
 
@@ -106,7 +107,7 @@ def test_bfloat16_casts_each_weight_once_and_keeps_the_gradients_direction(netwo
         with torch.autocast("cpu", torch.bfloat16), fast_layers(), Operators() as operators:
             ours = both_passes(network, images())
         casts.append(operators.seen.count("_to_copy"))
-    assert casts[0] - casts[1] >= 7
+    assert casts[0] - casts[1] >= LAYERS + 1
     assert 1e-4 < error(ours[0], expected[0]) < 0.02
     assert 1e-4 < error(ours[1], expected[1]) < 0.03
     assert ("_linear_pointwise" in operators.seen) == hardware.cpu_has("avx512_bf16")
@@ -154,6 +155,22 @@ def test_transforms_checkpoints_and_second_derivatives_still_work(network):
     assert max(map(error, found, expected)) < 0.03
 
 
+@x86
+@pytest.mark.parametrize("shape", [(128,), (2, 128), (2, 5, 128), (2, 3, 40, 128)])
+def test_any_shape_may_be_changed_in_place_afterwards(shape, network):
+    small = nn.Sequential(network.block.linear1, nn.ReLU(inplace=True), network.block.linear2)
+    inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    expected = both_passes(lambda each: small(each).view(-1, 128), inputs)
+    with fast_layers("backward"):
+        assert max(map(error, both_passes(lambda each: small(each).view(-1, 128), inputs), expected)) < 0.03
+
+
+def test_a_module_may_autocast_for_itself(network):
+    with torch.autocast("cpu", torch.float16), fast_layers():
+        found = network(images())
+    assert error(found.float(), network(images())) < 0.01
+
+
 def test_a_compiled_module_is_left_to_the_compiler(network):
     with fast_layers():
         found = both_passes(torch.compile(network, fullgraph=True, backend="eager"), images())
@@ -172,7 +189,7 @@ def test_packed_weights_go_with_their_model(network):
     before, other = len(layers._matrices), copy.deepcopy(network)
     with fast_layers():
         other(images())
-    assert len(layers._matrices) == before + 6
+    assert len(layers._matrices) == before + LAYERS
     del other
     gc.collect()
     assert len(layers._matrices) == before

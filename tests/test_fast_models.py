@@ -45,3 +45,9 @@ def test_scoring_is_float32_whatever_made_the_run(vit, attack):
         aetlab.evaluate(run, vit)
     assert "_linear_pointwise" in operators.seen
     assert "qlinear_pointwise" not in operators.seen
+
+
+def test_a_convolutional_networks_gradient_has_the_usual_layout():
+    images = torch.rand(2, 3, 64, 64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(aetlab.load_model("tiny-resnet").logits(images).sum(), images)
+    assert gradient.is_contiguous()

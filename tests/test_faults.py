@@ -1,5 +1,6 @@
 """Real processes are stopped, killed and starved. The next run must finish with the same files and little redone."""
 
+import importlib
 import json
 import os
 import resource
@@ -14,7 +15,7 @@ import pytest
 import aetlab
 from aetlab import AetlabError
 from aetlab.cli import main
-from aetlab.runs.store import Store
+from aetlab.store.entries import Store
 
 IMAGES = 8
 # A model with no library to import, and an attack that notes each image that it starts on.
@@ -167,3 +168,67 @@ def test_the_store_shows_its_size_and_clears_only_itself(attack, capsys):
     assert not Store().root.exists()
     assert kept.exists()
     assert len(aetlab.evaluate("run", "tiny-clip").queries) == 18
+
+
+def test_a_worker_gets_its_cores_although_the_script_imported_torch_first():
+    Path("script.py").write_text(
+        "import torch, aetlab, faulty\n"
+        "def count(model, images, captions):\n"
+        "    open('threads', 'w').write(str(torch.get_num_threads()))\n"
+        "    return images\n"
+        "if __name__ == '__main__':\n"
+        "    torch.set_num_threads(3)\n"
+        "    with aetlab.cluster(workers=1):\n"
+        "        aetlab.attack('demo', faulty.Net(), count, limit=1)\n"
+    )
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    assert Path("threads").read_text() == "3"
+    assert "dashboard" not in done.stderr
+
+
+def test_a_second_command_waits_for_the_folder(undisturbed):
+    first = start()
+    wait_for_images(1, first)
+    first.send_signal(signal.SIGSTOP)
+    second = start()
+    try:
+        assert "Waiting for another command" in second.stderr.readline()
+    finally:
+        first.send_signal(signal.SIGCONT)
+    finish(first)
+    finish(second)
+    assert files() == undisturbed
+
+
+def test_ctrl_c_waits_for_an_import_to_finish(attack, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("slow_library.py").write_text("import signal, time\nsignal.raise_signal(signal.SIGINT)\ntime.sleep(0.1)\n")
+
+    def importing(model, images, captions):
+        importlib.import_module("slow_library")
+        for _ in range(500):
+            time.sleep(0.01)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        attack(importing)
+    signal.signal(signal.SIGINT, before)
+    assert sys.modules.pop("slow_library", None)
+
+
+def test_a_result_from_another_node_is_found_although_nfs_remembers_its_absence(attack, monkeypatch):
+    absent, read_bytes, scandir = set(), Path.read_bytes, os.scandir
+
+    def remembering(path):
+        if path in absent or not path.exists():
+            absent.add(path)
+            raise FileNotFoundError(path)
+        return read_bytes(path)
+
+    def forgetting(folder):
+        absent.difference_update({path for path in absent if path.parent == Path(folder)})
+        return scandir(folder)
+
+    monkeypatch.setattr(Path, "read_bytes", remembering)
+    monkeypatch.setattr(os, "scandir", forgetting)
+    assert len(aetlab.evaluate(attack("pgd"), "tiny-clip").queries) == 18

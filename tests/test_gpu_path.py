@@ -2,24 +2,29 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import aetlab
 from aetlab import AetlabError
 from aetlab.attacks import step, swift
 from aetlab.attacks.classification import baselines as classifier_baselines
+from aetlab.attacks.draws import Draws
+from aetlab.attacks.recipes import ATTACKS
 from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
+from aetlab.lab.profiles import load_profile
+from aetlab.models.fast import hardware
 from aetlab.models.fast.hardware import default_device
 from aetlab.models.loading import load_describer
-from aetlab.recipes import ATTACKS
-from aetlab.runs.describe import describe
-from aetlab.runs.store import Store
+from aetlab.scoring.describe import describe
+from aetlab.store.entries import Store
 
 
 @pytest.mark.parametrize(("cuda", "mps", "device"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
 def test_the_device_is_chosen_in_order(cuda, mps, device, monkeypatch):
     monkeypatch.delenv("AETLAB_DEVICE")
+    monkeypatch.setattr(hardware, "_gpu_problem", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert default_device() == device
@@ -121,3 +126,60 @@ def test_generation_goes_on_in_smaller_batches_when_memory_runs_out(demo, monkey
     monkeypatch.setattr(model.module, "describe", cramped)
     assert [text for _, text in describe("tiny-smolvlm", photos, "a cat", 4, Store(tmp_path))] == expected
     assert sizes == [5, 2, 2, 1]
+
+
+def test_text_passes_go_on_in_smaller_parts_when_memory_runs_out(demo, monkeypatch):
+    model = aetlab.load_model("tiny-clip")
+    real = model.module.encode_text
+
+    def cramped(captions):
+        if len(captions) > 5:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(captions)
+
+    model.forget_captions()
+    monkeypatch.setattr(model.module, "encode_text", cramped)
+    torch.testing.assert_close(model.encode_text(demo.captions[:23]), F.normalize(real(demo.captions[:23])))
+
+
+def test_draws_are_made_on_the_cpu_whatever_the_device():
+    assert Draws([0], "meta").normal(3).is_meta  # torch has no generator there.
+
+
+def test_convolutions_keep_float32_on_cuda(monkeypatch):
+    monkeypatch.setenv("AETLAB_DEVICE", "cuda")
+    monkeypatch.setattr(torch.nn.Module, "to", lambda self, *_, **__: self)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert aetlab.load_model("tiny-resnet", name="on cuda").task == "classification"
+    assert not torch.backends.cudnn.allow_tf32
+
+
+def test_the_paper_profile_attacks_in_float32():
+    assert {notebook.parameters.precision for notebook in load_profile("paper")[1][:-1]} == {"float32"}
+
+
+@pytest.mark.parametrize(("works", "cause"), [(False, "driver does not work"), (True, "as old as this V100")])
+def test_a_gpu_that_torch_cannot_use_is_named_and_not_passed_over(works, cause, monkeypatch):
+    monkeypatch.delenv("AETLAB_DEVICE")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    answers = {"device_count": 1, "is_available": works, "get_arch_list": ["sm_75", "sm_100", "compute_120"]}
+    for name, answer in {**answers, "get_device_capability": (7, 0), "get_device_name": "V100"}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    monkeypatch.setattr(hardware, "_gpu_problem", hardware._gpu_problem.__wrapped__)
+    with pytest.raises(AetlabError, match=f"{cause}.*docs/scale.md"):
+        default_device()
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("name", ["co-attack", "sa-aet", "swift", "tap", "fapa"])
+def test_the_best_device_agrees_with_the_cpu(name, attack, empty_store, monkeypatch):
+    source = "tiny-clip" if ATTACKS[name].task == "retrieval" else "tiny-vit"
+
+    def harm():
+        return aetlab.evaluate(attack(name, source), source).margins["value"][0]
+
+    found = harm()
+    empty_store()
+    monkeypatch.setenv("AETLAB_DEVICE", "cpu")
+    assert found > 0
+    assert found == pytest.approx(harm(), rel=0.2)

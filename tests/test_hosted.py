@@ -12,12 +12,15 @@ import pytest
 from PIL import Image
 
 import aetlab
-from aetlab import AetlabError, places
+from aetlab import AetlabError
 from aetlab.models import hosted
 from aetlab.report import outputs
-from aetlab.report.metrics import summarise
-from aetlab.runs.describe import describe
-from aetlab.runs.store import Store
+from aetlab.report.tables import Table
+from aetlab.scoring.describe import describe
+from aetlab.stats.metrics import summarise
+from aetlab.store.entries import Store
+from aetlab.support import places
+from aetlab.support.hashing import digest
 from aetlab.tasks.description import PROMPT, status_of
 
 KEY = "sk-test-0123456789"
@@ -47,11 +50,13 @@ def server(monkeypatch):
             status, body = 200, answer(self.path, step, refused=step == "No.")
             if isinstance(step, int):
                 status, body = step, {"type": "error", "error": {"type": "some_error", "message": f"bad key {KEY}"}}
+            if isinstance(step, tuple):
+                status, body = step
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", "text/html" if isinstance(body, str) else "application/json")
             self.send_header("retry-after-ms", "1")
             self.end_headers()
-            return self.wfile.write(json.dumps(body).encode())
+            return self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
         def log_message(self, *_):
             pass
@@ -59,7 +64,7 @@ def server(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "AETLAB_API"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(hosted, "RETRIES", 0)
-    monkeypatch.setattr("aetlab.runs.describe.REQUESTS_AT_ONCE", 1)
+    monkeypatch.setattr("aetlab.scoring.describe.REQUESTS_AT_ONCE", 1)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.script, server.url = [], ["A cat."], f"http://127.0.0.1:{server.server_port}"
         for provider in ("OPENAI", "ANTHROPIC"):
@@ -122,7 +127,9 @@ def test_another_server_never_gets_the_providers_key(provider, server, ask, monk
 
 def test_a_key_in_an_address_is_refused_unquoted():
     with pytest.raises(AetlabError, match="no key in it") as error:
-        aetlab.Study("06_mllm", {"llms": [f"openai:m@http://127.0.0.1/v1?key={KEY}"]})
+        aetlab.Study("06_mllm", {}).sweep(
+            ["pgd"], task="description", targets=f"openai:m@http://127.0.0.1/v1?key={KEY}"
+        )
     assert KEY not in str(error.value)
 
 
@@ -133,7 +140,7 @@ def test_only_replies_are_scored_and_they_stay_text(server):
     replies = study.sweep(["pgd"], task="description", targets=["openai:m"])
     assert summarise(replies, ["asr@1", "margin_drop"], ["variant"])["n"].tolist() == [3, 3, 1, 1]
     assert outputs.statuses(replies).shown.loc["openai:m", "pgd"].tolist() == [1, 1, 0, 1, 0, 0]
-    assert "<script>" not in study.report.table("replies", outputs.texts(replies))._repr_html_()
+    assert "<script>" not in study.report.table("replies", Table(replies[["status", "text"]], "Said"))._repr_html_()
     assert f"'{markup}" in (places.report() / "tables/06_replies.csv").read_text()
     assert study.report.figure("replies", outputs.words(replies)).png
 
@@ -150,3 +157,58 @@ def test_only_replies_are_scored_and_they_stay_text(server):
 )
 def test_refusals_in_plain_words(text, status):
     assert status_of("reply", text) == status
+
+
+def choice(content, ending):
+    return 200, {"choices": [{"message": {"role": "assistant", "content": content}, "finish_reason": ending}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "response"),
+    [
+        ("openai:m", (200, {"error": {"message": "Upstream is busy", "code": 502}})),
+        ("anthropic:m", (200, {"type": "error", "error": {"type": "overloaded_error"}})),
+        ("openai:m", choice("", "length")),
+        ("anthropic:m", (200, {"content": [{"type": "thinking", "thinking": "A cat?"}], "stop_reason": "end_turn"})),
+    ],
+)
+def test_a_reply_that_never_came_is_asked_for_again(name, response, server, ask):
+    server.script = [response, "A cat."]
+    assert ask(name) + ask(name) == [("error", ""), ("reply", "A cat.")]
+
+
+def test_an_empty_reply_that_was_stored_as_a_reply_is_asked_for_again(server, ask, demo):
+    key = digest(hosted.Hosted("openai:m").identity, demo.examples[0].photo.digest, PROMPT)
+    Store(places.paid_replies()).put("replies", key, {"status": "reply", "text": ""})
+    assert ask("openai:m") == [("reply", "A cat.")]
+
+
+def test_a_filtered_image_is_a_refusal_and_the_run_goes_on(server, ask):
+    error = {"type": "invalid_request_error", "message": "Output blocked by content filtering policy"}
+    server.script = [(400, {"type": "error", "error": error}), "A cat."]
+    assert ask("anthropic:m", 2) == [("refusal", ""), ("reply", "A cat.")]
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [((429, {"error": {"code": "insufficient_quota"}}), "out of quota"), ((200, "<html>Sign in</html>"), "address")],
+)
+def test_what_no_retry_would_cure_stops_with_its_cause(response, cause, server, ask):
+    server.script = [response]
+    with pytest.raises(AetlabError, match=cause):
+        ask("openai:m", 3)
+    assert len(server.requests) == 1
+
+
+def test_content_as_a_list_is_read(server, ask):
+    server.script = [choice([{"type": "text", "text": "A "}, {"type": "text", "text": "cat."}], "stop")]
+    assert ask("openai:m") == [("reply", "A cat.")]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_another_server_gets_none_of_the_providers_headers(provider, server, ask, monkeypatch):
+    for variable in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(variable, "X-Team: private" if "HEADERS" in variable else "private")
+    ask(f"{provider}:other@{server.url}/v1")
+    ask(f"{provider}:m")
+    assert ["private" in str(headers) for headers, _ in server.requests] == [False, True]

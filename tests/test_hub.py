@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from huggingface_hub import constants
 
-from aetlab import AetlabError, load_data, places
+from aetlab import AetlabError, load_data
 from aetlab.data.hub import HUB_SETS, missing_files
+from aetlab.support import places
 from conftest import CAPTIONS
 from test_data import EXPECTED, content
 

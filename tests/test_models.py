@@ -13,6 +13,7 @@ from torch import nn
 import aetlab
 from aetlab import AetlabError
 from aetlab.models import tiny
+from aetlab.tasks.grounding import grad_cam
 from conftest import noise_image
 
 TEXTS = ["a red cat", "a red cup on a table", "a red", "coins", "a white rocket " * 30, "a red cat"]
@@ -115,6 +116,7 @@ def test_hf_models_match_transformers(kind, tmp_path):
         torch.testing.assert_close(cosines, network(**inputs, use_itm_head=False).itm_score, atol=1e-5, rtol=0)
         logits = ours.module.match(ours.module.image_tokens(images)[0], ours.module.text_tokens(TEXTS))
         inputs["pixel_values"] = inputs["pixel_values"].expand(len(TEXTS), -1, -1, -1)
+        inputs["input_ids"][:, 0] = network.config.text_config.vocab_size - 1  # [ENC], as in BLIP's own evaluation.
         torch.testing.assert_close(logits, network(**inputs).itm_score[:, 1], atol=1e-5, rtol=0)
     else:
         outputs = network(**inputs)
@@ -173,6 +175,17 @@ def test_albef_checkpoint_layouts(layout, tmp_path):
     torch.save(content, tmp_path / "a.pth", _use_new_zipfile_serialization=layout != "old format")
     model.load_checkpoint(tmp_path / "a.pth")
     torch.testing.assert_close(model.state_dict(), weights)
+
+
+def test_a_checkpoint_without_projections_grounds_and_does_nothing_else(tmp_path):
+    model = copy.deepcopy(aetlab.load_model("tiny-albef").module)
+    image = torch.rand(1, 3, 80, 80)
+    expected = grad_cam(model, image, TEXTS)
+    torch.save({name: w for name, w in model.state_dict().items() if "_proj." not in name}, tmp_path / "a.pth")
+    model.load_checkpoint(tmp_path / "a.pth")
+    torch.testing.assert_close(grad_cam(model, image, TEXTS), expected)
+    with pytest.raises(AetlabError, match="grounding alone"):
+        model.encode_text(TEXTS)
 
 
 def test_albef_loads_strictly_and_runs_no_pickled_code(tmp_path):

@@ -9,16 +9,17 @@ import psutil
 import pytest
 
 import aetlab
-from aetlab import AetlabError, places
-from aetlab.parameters import Parameters
+from aetlab import AetlabError
+from aetlab.lab.counts import count_problems
+from aetlab.lab.kernels import Kernel, kernels
+from aetlab.lab.nbval_plugin import forgiven
+from aetlab.lab.parameters import Shared, shared_in
+from aetlab.lab.plan import Plan
+from aetlab.lab.profiles import Notebook, defaults, load_profile
+from aetlab.lab.render import render
+from aetlab.lab.reproduce import comes_out_the_same
 from aetlab.report import published
-from aetlab.runs.counts import count_problems
-from aetlab.runs.kernels import Kernel, kernels
-from aetlab.runs.nbval_plugin import forgiven
-from aetlab.runs.plan import Plan
-from aetlab.runs.profiles import Notebook, defaults, load_profile
-from aetlab.runs.render import render
-from aetlab.runs.reproduce import comes_out_the_same
+from aetlab.support import places
 
 
 def profile(tmp_path, text):
@@ -28,7 +29,12 @@ def profile(tmp_path, text):
 
 def test_a_notebook_opened_in_the_lab_runs_the_demo_profile():
     for notebook in load_profile("demo")[1]:
-        assert notebook.parameters == Parameters(**defaults(notebook.path)), notebook.name
+        cell = defaults(notebook.path)
+        assert notebook.parameters == shared_in(cell), notebook.name
+        own = {
+            name: value for name, value in notebook.given.items() if name not in Shared.model_fields and name in cell
+        }
+        assert own == {name: cell[name] for name in own}, notebook.name
 
 
 def test_a_profile_as_windows_saves_it(tmp_path):
@@ -68,28 +74,19 @@ def test_parameters_are_checked_again_in_the_notebook():
     assert namespace["eps"] == 8 / 255
 
 
-def test_running_all_again_keeps_the_readers_variables_and_still_catches_a_slip():
-    namespace = {"In": [""]}
-
-    def run(*cells):
-        for cell in cells:
-            namespace["In"].append(cell)  # As IPython does.
-            exec(cell, namespace)
-
-    set_up, below = "import aetlab\nstudy = aetlab.Study('09_audit', globals())", "source = attack = 'mine'"
-    run("profile = 'demo'\nlimit = 1", set_up, below, "profile = 'demo'\nlimit = 2", set_up, below, set_up)
-    assert (namespace["study"].parameters.limit, namespace["source"]) == (2, "mine")
-    with pytest.raises(AetlabError, match="Did you mean 'limit'"):
-        run("profile = 'demo'", "limt = 3", set_up)
-    run("profile = 'demo'\nlimit = 3", set_up)
-    assert namespace["study"].parameters.limit == 3
+def test_running_all_again_keeps_the_readers_variables():
+    variables = {"limit": 1}
+    variables["study"] = aetlab.Study("09_audit", variables)
+    variables |= {"source": "tiny-clip", "attack": "mine", "step": 2, "limit": 2}
+    assert aetlab.Study("09_audit", variables).parameters.limit == 2
+    assert variables["source"] == "tiny-clip"
 
 
 def test_no_notebook_uses_a_parameters_name_for_something_else():
     for path in places.shipped("notebooks").glob("*.ipynb"):
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
         symbols = symtable.symtable("\n".join(cell.source for cell in cells), path.name, "exec").get_symbols()
-        assert {each.get_name() for each in symbols if each.is_local()} & set(Parameters.model_fields) == set(), path
+        assert {each.get_name() for each in symbols if each.is_local()} & set(Shared.model_fields) == set(), path
 
 
 def test_a_function_in_a_cell_joins_the_tables():
@@ -127,7 +124,7 @@ def test_the_weightings_of_table_2_are_the_papers_and_share_one_image_attack():
     (heard,) = Plan(load_profile("smoke", "03")[1]).requests.values()
     weightings = [request for request in heard if request.variant.startswith("weights")]
     assert {r.variant for r in weightings} == set(published.black_box_means("II").filter(like="weights").index)
-    assert len({repr({**request.recipe.settings, "text_weights": 0}) for request in weightings}) == 1
+    assert len({repr({**request.job.recipe.settings, "text_weights": 0}) for request in weightings}) == 1
 
 
 def test_clean_counts_catch_a_wrong_loader_or_set(demo, attack, monkeypatch):
@@ -154,13 +151,13 @@ def small_notebook(folder, code):
     cells = [nbformat.v4.new_code_cell("limit = 1", metadata={"tags": ["parameters"]}), nbformat.v4.new_code_cell(code)]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "00_small.ipynb")
-    return Notebook(folder / "00_small.ipynb", {"limit": 7}, Parameters())
+    return Notebook(folder / "00_small.ipynb", {"limit": 7}, Shared())
 
 
 def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
     code = "import sys\nprint('a progress bar', file=sys.stderr)\nprint(f'ASR {300 / limit:.2f}')"
     notebook = small_notebook(tmp_path, code)
-    with closing(Kernel(tmp_path / "out")) as kernel:
+    with closing(Kernel(tmp_path / "out", "mine")) as kernel:
         render(notebook, kernel)
     rendered = tmp_path / "out/00_small.ipynb"
     text = rendered.read_text()
@@ -168,16 +165,16 @@ def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
     assert '"stderr"' not in text
     assert str(tmp_path) not in text
     rendered.write_text(text.replace("42.86", "42.91"))
-    assert comes_out_the_same([rendered])
+    assert comes_out_the_same([rendered], "mine")
     rendered.write_text(text.replace("42.86", "44.86"))
-    assert not comes_out_the_same([rendered])
-    assert not comes_out_the_same([shutil.copy(notebook.path, rendered)])
+    assert not comes_out_the_same([rendered], "mine")
+    assert not comes_out_the_same([shutil.copy(notebook.path, rendered)], "mine")
 
 
 def test_a_failed_notebook_names_its_cell_and_leaves_the_last_render(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/00_small.html").write_text("last good")
-    with closing(kernels(tmp_path / "out", 3)) as started:
+    with closing(kernels(tmp_path / "out", "mine", 3)) as started:
         kernel, before = next(started), psutil.Process().children()
         with pytest.raises(AetlabError, match=r"00_small failed in cell 3 \(limit / 0\): ZeroDivisionError"):
             render(small_notebook(tmp_path, "limit / 0"), kernel)

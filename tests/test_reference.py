@@ -9,7 +9,10 @@ import pytest
 import aetlab
 
 DATA = Path(os.environ.get("AETLAB_TEST_DATA", ""))
-pytestmark = pytest.mark.skipif(not DATA.name, reason="AETLAB_TEST_DATA does not name the benchmark samples")
+pytestmark = [
+    pytest.mark.any_device,
+    pytest.mark.skipif(not DATA.name, reason="AETLAB_TEST_DATA does not name the benchmark samples"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +57,9 @@ def test_success_rates(flickr, name, joint, image_only):
         ours = rates[rates["metric"].isin([f"tr_{kind}@1", f"ir_{kind}@1"])]["value"].tolist()[-len(theirs) :]
         assert ours[::2] == pytest.approx(theirs[::2], abs=20)
         assert ours[1::2] == pytest.approx(theirs[1::2], abs=10)
+        # Those tolerances would let a small rate be zero, or all rates be low together.
+        assert all(mine > expected / 2 for mine, expected in zip(ours, theirs, strict=True))
+        assert sum(ours) / len(ours) == pytest.approx(sum(theirs) / len(theirs), abs=7)
 
 
 def test_pna():

@@ -4,13 +4,14 @@ import nbformat
 import pytest
 
 import aetlab
-from aetlab import AetlabError, places
-from aetlab.project import init
+from aetlab import AetlabError
+from aetlab.lab.pages import notebook_page, write_index
+from aetlab.lab.profiles import load_profile
+from aetlab.lab.project import init
 from aetlab.report import claims, published
 from aetlab.report.overview import NOT_RUN, Overview
-from aetlab.report.pages import notebook_page, write_index
 from aetlab.report.tables import cell
-from aetlab.runs.profiles import load_profile
+from aetlab.support import places
 
 
 def test_the_overview_lists_every_claim_and_repeats_its_notebooks_verdicts(monkeypatch):

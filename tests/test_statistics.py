@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from aetlab.report import claims, intervals, published
-from aetlab.report.metrics import differences, summarise
+from aetlab.report import claims, published
+from aetlab.stats import intervals
+from aetlab.stats.metrics import differences, summarise
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 8), (8, 8), (3, 10), (81, 263), (1, 1)])

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import aetlab
-from aetlab.fingerprint import fingerprint
-from aetlab.hashing import code_digest
-from aetlab.runs.store import Store
+from aetlab.store.entries import Store
+from aetlab.support.fingerprint import fingerprint
+from aetlab.support.hashing import source_digest
 from conftest import noise_image
 
 
@@ -117,13 +117,15 @@ def test_an_attack_that_uses_global_randomness_is_seeded(attack, empty_store):
     assert attack(mine).pairs[0].photo.digest == first != attack(mine, seed=1).pairs[0].photo.digest
 
 
-def test_editing_a_built_in_attack_changes_its_key_but_a_comment_does_not(tmp_path, monkeypatch):
-    monkeypatch.setattr("aetlab.places.PACKAGE", tmp_path)
+def test_editing_what_a_loader_imports_changes_its_key_but_a_comment_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("aetlab.support.places.PACKAGE", tmp_path)
+    (tmp_path / "loader.py").write_text("def build():\n    from aetlab import step")
+    os.utime(tmp_path / "loader.py", (1, 1))
 
     def key(code, modified):
         (tmp_path / "step.py").write_text(code)
         os.utime(tmp_path / "step.py", (modified, modified))
-        return code_digest("*.py")
+        return source_digest(["aetlab.loader"])
 
     assert key("size = 1", 1) == key('"""Words."""\nsize = 1  # More.', 2) != key("size = 2", 3)
     # What a kernel makes after an edit may come from the old code, and must not be served to the next one.

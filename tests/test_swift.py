@@ -6,14 +6,16 @@ import torch.nn.functional as F
 import aetlab
 from aetlab import AetlabError
 from aetlab.attacks import views
+from aetlab.attacks.budget import caption_fits
+from aetlab.attacks.choosing import configured
 from aetlab.attacks.draws import Draws
 from aetlab.attacks.retrieval import substitutes
 from aetlab.attacks.retrieval.words import replaced, swap_words
 from aetlab.data.images import pixels
-from aetlab.report.metrics import differences
-from aetlab.runs.budget import caption_fits
 from aetlab.runs.job import Job
-from aetlab.runs.store import Store
+from aetlab.runs.prepared import Prepared
+from aetlab.stats.metrics import differences
+from aetlab.store.entries import Store
 
 
 @pytest.mark.parametrize(("extent", "place"), [(1.0, 0.3), (0.5, 0.5), (0.7, 0.9), (0.61, 0.0)])
@@ -108,6 +110,6 @@ def test_a_setting_of_the_other_task_is_refused(attack):
 def test_the_projection_does_not_erase_the_only_caption_of_a_tiny_set(photos):
     (photos / "test.json").write_text('[{"image": "images/a.jpg", "caption": "a red cat on a table"}]')
     model = aetlab.load_model("tiny-clip")
-    job = Job(aetlab.load_data(photos), model, "swift", {"masked_lm": "tiny-bert"}, 0, Store())
-    job.prepare()
+    job = Prepared(Job(photos, model, configured("swift", {"masked_lm": "tiny-bert"})), Store())
+    job.make_projector()
     assert (model.encode_text(["a red cat on a table"]) @ job.argument("projector")).norm() > 0.1

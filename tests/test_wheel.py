@@ -27,7 +27,7 @@ def installed(tmp_path):
 
 def test_the_wheel_works_outside_the_checkout(installed, tmp_path):
     command, work = tmp_path / "site/bin/aetlab", tmp_path / "work"
-    assert str(tmp_path / "site") in installed("-c", "import aetlab.places as p; print(p.shipped('notebooks'))")
+    assert str(tmp_path / "site") in installed("-c", "import aetlab.support.places as p; print(p.shipped('notebooks'))")
     installed(command, "attack", "demo", "--source", "tiny-vit", "--attack", "swift", "--limit", "1", "--out", "run")
     assert len(list(work.glob("run/images/*.png"))) == 1
 

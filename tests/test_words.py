@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import aetlab
+from aetlab.attacks.budget import caption_fits
 from aetlab.attacks.retrieval import substitutes
 from aetlab.attacks.retrieval.words import swap_words
-from aetlab.runs.budget import caption_fits
 
 
 @pytest.fixture

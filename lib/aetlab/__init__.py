@@ -12,13 +12,13 @@ _PUBLIC = {
     "attack": "api",
     "evaluate": "api",
     "compare": "api",
-    "cluster": "runs.executor",
-    "reproduce": "runs.reproduce",
+    "cluster": "compute.executor",
+    "reproduce": "lab.reproduce",
     "load_data": "data.loading",
     "load_model": "models.loading",
     "Frame": "data.images",
-    "Study": "study",
-    "AetlabError": "errors",
+    "Study": "lab.study",
+    "AetlabError": "support.errors",
 }
 __all__ = list(_PUBLIC)
 

@@ -1,40 +1,39 @@
 """The steps of the command line, in Python."""
 
+import contextlib
+import logging
+import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from aetlab.data.dataset import Dataset
+from aetlab.attacks.choosing import configured
+from aetlab.attacks.recipes import AttackLike
+from aetlab.attacks.settings import listed
+from aetlab.compute.executor import executor
 from aetlab.data.defences import parse_defence
-from aetlab.data.loading import load_data
-from aetlab.errors import AetlabError
-from aetlab.models.loading import ModelLike, load_model
+from aetlab.models.loading import ModelLike, model_for
 from aetlab.models.model import Model
-from aetlab.models.names import tuned_for
-from aetlab.recipes import AttackLike, configured
-from aetlab.report.metrics import differences, standard_metrics
+from aetlab.report.evaluation import Evaluation, headline
 from aetlab.report.tables import Table
 from aetlab.runs.craft import craft
-from aetlab.runs.evaluation import Evaluation, headline
-from aetlab.runs.folder import check_out, write_run
-from aetlab.runs.job import Job
+from aetlab.runs.folder import check_out, holding, still_holds, write_run
+from aetlab.runs.job import DataLike, Job
+from aetlab.runs.prepared import Prepared
 from aetlab.runs.reading import read_run
-from aetlab.runs.run import COSTS, FORMAT, Run, environment
-from aetlab.runs.score import score
-from aetlab.runs.store import Store
-from aetlab.settings import listed
+from aetlab.runs.run import COSTS, FORMAT, Pair, Run, environment
+from aetlab.scoring.score import score
+from aetlab.stats.measures import standard_metrics
+from aetlab.stats.metrics import differences
+from aetlab.store.entries import Store
+from aetlab.support.errors import AetlabError
+from aetlab.support.hashing import digest
+from aetlab.support.interrupts import finishing_imports
 
-DataLike = str | Path | Dataset
-
-
-def model_for(model: ModelLike | Sequence[ModelLike], dataset: Dataset) -> Model:
-    if isinstance(model, list | tuple):
-        return load_model([model_for(member, dataset) for member in model])
-    return load_model(tuned_for(model, dataset.name) if isinstance(model, str) else model)
+log = logging.getLogger(__name__)
 
 
 def attack(
@@ -55,39 +54,51 @@ def attack(
     `attack` is a name, `module:function` or a function. `settings` override its defaults, as in
     `eps="4/255"`. With `out`, the pairs are also written to that folder. Several sources are an ensemble.
     """
-    configured(attack, settings)
+    return run_job(Job(data, source, configured(attack, settings), limit, offset, seed, images), out, batch_size)
+
+
+@finishing_imports
+def run_job(job: Job, out: str | Path | None = None, batch_size: int | None = None) -> Run:
     if batch_size is not None and batch_size < 1:
         raise AetlabError(f"The batch size must be 1 or more, not {batch_size}.")
-    dataset = load_data(data, images)
-    dataset.select(limit, offset)  # Refuses before a model loads.
-    job = Job(dataset, model_for(source, dataset), attack, settings, seed, Store())
-    examples, folder = job.dataset.select(limit, offset), Path(out).expanduser() if out else None
+    prepared = Prepared(job, Store())
+    examples, folder = prepared.dataset.select(job.limit, job.offset), Path(out).expanduser() if out else None
     if folder:
-        check_out(folder, dataset)
-    pairs = craft(job, examples, batch_size)
-    record = {
+        check_out(folder, prepared.dataset)
+    with holding(folder) if folder else contextlib.nullcontext():
+        pairs = craft(prepared, examples, batch_size)
+        run = Run(prepared.dataset, prepared.frame, pairs, _record(prepared, job.offset, pairs, folder), folder)
+        if folder:
+            write_run(run, folder)
+    return run
+
+
+def _record(job: Prepared, offset: int, pairs: Sequence[Pair], folder: Path | None) -> dict[str, Any]:
+    origin = job.dataset.origin
+    paths = {part: place for part, place in origin.items() if place and Path(place).is_absolute()}
+    relative = {
+        part: os.path.relpath(Path(place).resolve(), folder.resolve()) for part, place in paths.items() if folder
+    }
+    return {
         "aetlab_format": FORMAT,
         "task": job.task,
         "attack": job.attack,
         "settings": job.settings,
-        "seed": seed,
+        "seed": job.seed,
         "source": job.source.name,
         "source_weights": job.source.origin,
         "helper_weights": {name: model.origin for name, model in job.helpers.items()},
         "frame": vars(job.frame),
         "classes": job.classes,
         "projection_keeps": job.dimensions_kept(),
-        "data": {"origin": dataset.origin, "digest": job.dataset.digest, "images": len(job.dataset)},
+        "data": {"origin": origin, "relative": relative, "digest": job.dataset.digest, "images": len(job.dataset)},
         "attacked": {"offset": offset, "images": len(pairs)},
         "per_image": {name: float(np.mean([pair.cost[name] for pair in pairs])) for name in COSTS},
-        **environment(),
+        **pairs[0].made_by,
     }
-    run = Run(job.dataset, job.frame, pairs, record)
-    if folder:
-        write_run(run, folder)
-    return replace(run, folder=folder)
 
 
+@finishing_imports
 def evaluate(
     run: Run | str | Path,
     targets: ModelLike | Sequence[ModelLike],
@@ -108,27 +119,36 @@ def evaluate(
     cleaning = parse_defence(defence) if defence else None
     if shortlist is not None and shortlist < 10:
         raise AetlabError(f"A shortlist of {shortlist} is too short to give ranks up to 10.")
-    if not isinstance(run, Run):
-        run = read_run(Path(run).expanduser(), data, images, eps=eps, substitutes=substitutes)
-    names: Sequence[Any] = listed(targets) if isinstance(targets, str | list | tuple) else [targets]
-    models = [model_for(target, run.dataset) for target in names]
-    queries = score(run, models, baseline, shortlist, Store(), cleaning)
-    record = {
+    folder = run.folder if isinstance(run, Run) else Path(run).expanduser()
+    with holding(folder) if folder and os.access(folder, os.W_OK) else contextlib.nullcontext():
+        if not isinstance(run, Run):
+            run = read_run(Path(run).expanduser(), data, images, eps=eps, substitutes=substitutes)
+        models = [model_for(target, run.dataset.name) for target in listed(targets)]
+        queries = score(run, models, baseline, shortlist, Store(), cleaning)
+        evaluation = Evaluation(queries, _scoring_record(run, models, baseline, defence))
+        if folder and not still_holds(folder, run):
+            log.warning("%s holds another run by now, so these scores are not saved there.", folder)
+        elif folder and not defence:
+            evaluation.save(folder)
+    return evaluation
+
+
+def _scoring_record(run: Run, models: Sequence[Model], baseline: str, defence: str | None) -> dict[str, Any]:
+    # `attack` removes the scores of what it replaces. Another program may not.
+    foreign = [(pair.index, pair.captions, pair.photo.digest) for pair in run.pairs if "frame" not in run.record]
+    return {
         "aetlab_format": FORMAT,
         **{key: run.record[key] for key in ("task", "attack", "source")},
         "data": run.dataset.name,
         "data_digest": run.dataset.digest,
         "gallery": len(run.dataset),
         "attacked": len(run.pairs),
+        "pairs_digest": digest(foreign),
         "baseline": baseline,
         "defence": defence,
         "targets": {model.name: model.origin for model in models},
-        **environment(),
+        **executor().call(environment),
     }
-    evaluation = Evaluation(queries, record)
-    if run.folder and not defence:
-        evaluation.save(run.folder)
-    return evaluation
 
 
 def compare(first: Evaluation | str | Path, second: Evaluation | str | Path) -> Table:

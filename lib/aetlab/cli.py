@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import aetlab
-from aetlab.errors import AetlabError, refuse_any
-from aetlab.models.names import NAMED, member_names
+from aetlab.models.names import NAMED, OTHER_NAMES, member_names
+from aetlab.support.errors import AetlabError, refuse_any
 
-MODELS = f"{', '.join(NAMED)}, open_clip:ARCH/TAG, hf:REPO_OR_FOLDER or timm:NAME"
+MODELS = f"{', '.join(NAMED)}, {OTHER_NAMES}"
 IMAGES = "the folder of photos, if they are not beside or below the annotation file"
 
 
@@ -93,17 +93,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _settings(assignments: Sequence[str]) -> dict[str, Any]:
-    import yaml
+    from aetlab.support.yaml_text import parse_yaml
 
     settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise AetlabError(f"--set takes KEY=VALUE, as in eps=8/255, not '{assignment}'.")
-        try:
-            settings[key.strip().replace("-", "_")] = yaml.safe_load(text) if text.strip() else ""
-        except yaml.YAMLError:
-            raise AetlabError(f"Cannot read the value in --set {assignment}.") from None
+        settings[key.strip().replace("-", "_")] = parse_yaml(text, f"--set {key}") if text.strip() else ""
     return settings
 
 
@@ -118,15 +115,18 @@ def _need_folders(*names: str) -> None:
     refuse_any(missing, "Give what `aetlab attack ... --out DIR` wrote")
 
 
-def _attack(workers: int | None, scheduler: str | None, **options: Any) -> None:
-    from aetlab.recipes import configured
+def _attack(workers: int | None, scheduler: str | None, out: str, batch_size: int | None, **options: Any) -> None:
+    from aetlab.attacks.choosing import configured
+    from aetlab.runs.job import Job
 
-    settings = _settings(options.pop("set"))
+    recipe = configured(options.pop("attack"), _settings(options.pop("set")))
     member_names(options["source"])
-    configured(options["attack"], settings)
     options["data"] = aetlab.load_data(options["data"], options["images"])
+
+    from aetlab.api import run_job
+
     with aetlab.cluster(workers, scheduler):
-        run = aetlab.attack(**options, **settings)
+        run = run_job(Job(recipe=recipe, **options), out, batch_size)
     cost = "{gradient_passes:g} gradient and {forward_passes:.3g} forward passes, {seconds:.1f} s"
     print(f"Wrote {len(run.pairs)} examples to {run.folder}. Per image: {cost.format_map(run.record['per_image'])}.")
 
@@ -150,19 +150,19 @@ def _reproduce(**options: Any) -> None:
 
 
 def _validate(**options: Any) -> None:
-    from aetlab.runs.reproduce import validate
+    from aetlab.lab.reproduce import validate
 
     validate(**options)
 
 
 def _init(folder: str) -> None:
-    from aetlab.project import init
+    from aetlab.lab.project import init
 
     print(f"In {init(folder)}, `aetlab reproduce` runs your copies, and `jupyter lab` opens them.")
 
 
 def _store(clear: bool) -> None:
-    from aetlab.runs.store import Store
+    from aetlab.store.entries import Store
 
     store = Store()
     sizes = store.sizes()
@@ -181,7 +181,7 @@ def _bench(describer: str | None, **options: Any) -> None:
     member_names(describer or options["source"])
     settings = _settings(options.pop("set"))
 
-    from aetlab.runs.bench import bench, bench_generation
+    from aetlab.lab.bench import bench, bench_generation
 
     if describer:
         print(bench_generation(describer, options["data"], options["limit"]))

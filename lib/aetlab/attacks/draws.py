@@ -1,11 +1,11 @@
-"""Random numbers that depend on the seed and the image, never on its batch, its order or its worker."""
+"""Random numbers that depend on the seed and the image, never on its batch, order, worker or device."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from aetlab.hashing import digest
+from aetlab.support.hashing import digest
 
 
 class Draws:
@@ -16,7 +16,7 @@ class Draws:
     """
 
     def __init__(self, seeds: Sequence[object], device: torch.device | str = "cpu") -> None:
-        self._seeds, self._device = seeds, device
+        self._seeds, self._device = seeds, torch.device(device)
         self._streams: dict[str, list[torch.Generator]] = {}
 
     def uniform(self, *shape: int, stream: str = "") -> Tensor:
@@ -28,5 +28,9 @@ class Draws:
     def _draw(self, sample: Callable[..., Tensor], shape: tuple[int, ...], stream: str) -> Tensor:
         if stream not in self._streams:
             numbers = (int(digest(seed, stream)[:15], 16) for seed in self._seeds)
-            self._streams[stream] = [torch.Generator(self._device).manual_seed(n) for n in numbers]
-        return torch.stack([sample(shape, generator=g, device=self._device) for g in self._streams[stream]])
+            self._streams[stream] = [torch.Generator().manual_seed(n) for n in numbers]
+        # On the CPU, since a GPU's numbers depend on its model. From pinned memory, the copy waits for nothing.
+        drawn = torch.stack([sample(shape, generator=generator) for generator in self._streams[stream]])
+        if self._device.type == "cuda":
+            return drawn.pin_memory().to(self._device, non_blocking=True)
+        return drawn.to(self._device)

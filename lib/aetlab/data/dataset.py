@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from aetlab.data.images import Photo
-from aetlab.errors import AetlabError
-from aetlab.hashing import digest
+from aetlab.support.errors import AetlabError
+from aetlab.support.hashing import digest
 
 MOST_WORDS = 30
 _PUNCTUATION = str.maketrans("-/\0", "   ", ",.'!?\"()*#:;~")

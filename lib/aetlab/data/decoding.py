@@ -13,12 +13,17 @@ SQUARES_KEPT = 256
 LARGEST_KEPT = 512
 THREADS = 4
 
-_remembered = functools.lru_cache(SQUARES_KEPT)(Photo.open)
+
+@functools.lru_cache(SQUARES_KEPT)
+def _remembered(photo: Photo, *_changes_with: object) -> Image.Image:
+    return photo.open()
 
 
 def square(photo: Photo) -> Image.Image:
     """Shared, so not to be changed. A phone's photo takes longer to decode than a model takes to encode it."""
-    return _remembered(photo) if photo.changes and max(photo.size) <= LARGEST_KEPT else photo.open()
+    if not photo.changes or max(photo.size) > LARGEST_KEPT:
+        return photo.open()
+    return _remembered(photo, *(type(change).__call__ for change in photo.changes))
 
 
 def squares(photos: Sequence[Photo]) -> np.ndarray:

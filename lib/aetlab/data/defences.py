@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageFilter
 
-from aetlab.errors import AetlabError
+from aetlab.support.errors import AetlabError
 
 # The least and the most of JPEG's quality, the scale to shrink to and back from, and the blur's sigma in pixels.
 STRENGTHS = {"jpeg": (1, 100), "resize": (0.05, 1), "blur": (0, 20)}

@@ -9,7 +9,7 @@ import yaml
 
 from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.images import Photo
-from aetlab.files import read_text
+from aetlab.support.files import read_text
 
 
 @functools.cache

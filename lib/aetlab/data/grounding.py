@@ -15,8 +15,8 @@ from aetlab.data.dataset import Dataset, clean_caption
 from aetlab.data.embedded import annotations, load_embedded
 from aetlab.data.loading import checked_examples, find_data
 from aetlab.data.readers import read_annotations
-from aetlab.errors import AetlabError, refuse_any
-from aetlab.files import read_json
+from aetlab.support.errors import AetlabError, refuse_any
+from aetlab.support.files import read_json
 
 HUB_SPLITS = {"validation": "val", "test": "testA", "testA": "testA", "testB": "testB"}
 
@@ -33,11 +33,11 @@ class Scene:
     proposals: np.ndarray
 
 
-def load_grounding(data: str, images: str | None = None) -> tuple[Dataset, list[Scene]]:
+def load_grounding(data: Any, images: str | Path | None = None) -> tuple[Dataset, list[Scene]]:
     """A data set, and the scenes of its first examples. Any further examples only lend their captions to the corpus."""
     if data == "demo":
         return _embedded()
-    folder = find_data(data)
+    folder = None if isinstance(data, Dataset) else find_data(data)
     if folder is None or not folder.is_dir():
         raise AetlabError(f"Grounding needs a folder laid out as docs/data.md describes, and {data} is not one.")
     expressions: dict[int, list[Expression]] = defaultdict(list)
@@ -71,7 +71,7 @@ def load_grounding(data: str, images: str | None = None) -> tuple[Dataset, list[
     examples = checked_examples(folder, records, Path(images).absolute() if images else folder)
     ids = [_image_id(example.name) or 0 for example in examples]
     scenes = [Scene(expressions[image], np.array(proposals[image], float)) for image in ids]
-    return Dataset(folder.name, {"data": str(folder), "images": images}, examples), scenes
+    return Dataset(folder.name, {"data": str(folder), "images": str(images) if images else None}, examples), scenes
 
 
 def _image_id(name: str) -> int | None:

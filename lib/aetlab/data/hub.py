@@ -3,12 +3,12 @@
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from aetlab import places
 from aetlab.data.images import SUFFIXES
-from aetlab.errors import AetlabError
-from aetlab.files import write_whole
-from aetlab.hashing import digest
-from aetlab.hub import downloaded, first_line, hub_file
+from aetlab.support import places
+from aetlab.support.errors import AetlabError
+from aetlab.support.files import write_whole
+from aetlab.support.hashing import digest
+from aetlab.support.hub import downloaded, first_line, hub_file
 
 # Repository, annotations, photos.
 HUB_SETS = {
@@ -21,9 +21,9 @@ HUB_SETS = {
 }
 
 
-def missing_files(name: str) -> list[str]:
+def missing_files(name: object) -> list[str]:
     """What `load_data(name)` would download."""
-    if name not in HUB_SETS or (places.data() / name).exists() or Path(name).exists():
+    if not isinstance(name, str) or name not in HUB_SETS or (places.data() / name).exists() or Path(name).exists():
         return []
     repo, *files = HUB_SETS[name]
     return [f"datasets/{repo}/{file}" for file in files if not downloaded(repo, file, "dataset")]

@@ -1,5 +1,6 @@
 """Photos as people have them, turned into the 8-bit RGB squares that models take."""
 
+import functools
 import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from aetlab.errors import AetlabError
-from aetlab.hashing import digest, file_digest
+from aetlab.support.errors import AetlabError
+from aetlab.support.hashing import digest, file_digest
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm")
 MOST_PIXELS = 250_000_000
 WIDEST_ASPECT = 16
+PHOTOS_REMEMBERED = 100_000
 
 # Pillow's own limit would turn away the 200-megapixel photos of recent phones.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
@@ -61,6 +63,15 @@ class Photo:
 
     @classmethod
     def checked(cls, path: Path) -> "Photo":
+        try:
+            now = path.stat()
+        except OSError as error:
+            raise AetlabError(f"cannot be read as an image: {error}") from None
+        return cls._checked(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+
+    @classmethod
+    @functools.lru_cache(PHOTOS_REMEMBERED)  # Every sweep reads its data afresh, and few photos will have changed.
+    def _checked(cls, path: Path, *_changes_with: int) -> "Photo":
         try:
             with Image.open(path, formats=FORMATS) as image:
                 width, height = image.size

@@ -4,7 +4,7 @@ import functools
 import re
 
 from aetlab.data.records import field_name
-from aetlab.errors import AetlabError
+from aetlab.support.errors import AetlabError
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from aetlab import places
 from aetlab.data import hub
 from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.embedded import load_embedded
@@ -15,10 +14,17 @@ from aetlab.data.images import Photo
 from aetlab.data.labels import class_index
 from aetlab.data.readers import ANNOTATION_SUFFIXES, image_files, read_annotations, read_sidecars
 from aetlab.data.records import Record
-from aetlab.errors import AetlabError, refuse_any, unknown
-from aetlab.progress import progress
+from aetlab.support import places
+from aetlab.support.errors import AetlabError, refuse_any, unknown
+from aetlab.support.progress import progress
 
 MOST_IMAGES = 500_000
+LONGEST_CAPTION = 2_000  # In characters, once cut to 30 words. A tokenizer's time grows with the square of a word.
+_BY_HAND = {
+    "flickr8k": "the test split of Flickr8k (Hodosh, Young and Hockenmaier, 2013), as test.json and its photos",
+    "imagenet": "validation images of ILSVRC 2012 (PNA's are in github.com/jpzhang1810/TGR), with labels.csv",
+    "refcoco+": "RefCOCO+ (see github.com/salesforce/ALBEF), with COCO's train2014 photos",
+}
 _USUAL_FILES = ("test.json", "labels.csv", "captions.json", *(files[1] for files in hub.HUB_SETS.values()))
 
 log = logging.getLogger(__name__)
@@ -35,6 +41,11 @@ def find_data(data: str | Path) -> Path | None:
             return candidate.absolute()
     if data in hub.HUB_SETS:
         return None
+    if data in _BY_HAND:
+        raise AetlabError(
+            f"The data set {data} is not in {places.data()} (--data or DATA= names another folder). "
+            f"Put there a folder {data} that holds {_BY_HAND[str(data)]}. docs/data.md has the formats."
+        )
     hint = f"Or give an annotation file or a folder: there is none at {path.absolute()} or {in_order[1]}."
     raise unknown("data set", data, ["demo", *hub.HUB_SETS], hint)
 
@@ -156,6 +167,8 @@ def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Exa
             note(index, "has no caption")
         elif not all(isinstance(text, str) and clean_caption(text) for text in record.captions or ()):
             note(index, "has a caption that is empty or not text")
+        elif any(len(clean_caption(text)) > LONGEST_CAPTION for text in record.captions or ()):
+            note(index, f"has a caption past the limit of {LONGEST_CAPTION:,} characters")
         try:
             by_file[find(record.image).resolve()].append(index)
         except (AetlabError, OSError) as error:

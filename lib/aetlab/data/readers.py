@@ -10,8 +10,8 @@ from typing import Any
 from aetlab.data.images import SUFFIXES
 from aetlab.data.records import Record, record
 from aetlab.data.tables import read_table
-from aetlab.errors import AetlabError
-from aetlab.files import read_text
+from aetlab.support.errors import AetlabError
+from aetlab.support.files import read_text
 
 ANNOTATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
 
@@ -36,6 +36,8 @@ def _read_json(path: Path) -> Iterator[Record]:
             raise AetlabError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
         yield from _json_lines(text)
         return
+    except RecursionError:
+        raise AetlabError(f"{path} is nested too deeply to be read.") from None
     if isinstance(content, dict):
         if isinstance(content.get("images"), list) and isinstance(content.get("annotations"), list):
             yield from _coco(content)
@@ -61,6 +63,8 @@ def _json_lines(text: str) -> Iterator[Record]:
                 yield _entry(f"line {number}", json.loads(line))
         except json.JSONDecodeError as error:
             yield Record(f"line {number}", problem=f"is not valid JSON ({error.msg})")
+        except RecursionError:
+            yield Record(f"line {number}", problem="is nested too deeply to be read")
 
 
 def _coco(content: dict[str, Any]) -> Iterator[Record]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from aetlab.data.images import SUFFIXES
 from aetlab.data.records import CAPTION_KEYS, IMAGE_KEYS, LABEL_KEYS, Record, field_name, record
-from aetlab.errors import AetlabError
-from aetlab.files import read_text
+from aetlab.support.errors import AetlabError
+from aetlab.support.files import read_text
 
 DELIMITERS = "\t|;,"
 _IMAGE_NAME = rf"[^\t|;,\n]*({'|'.join(map(re.escape, SUFFIXES))})(\.\d)?(#\d+)?"

@@ -15,12 +15,22 @@ from transformers import AutoTokenizer, BertConfig
 from transformers.models.bert.modeling_bert import BertEmbeddings, BertLayer
 
 from aetlab.data.images import Frame
-from aetlab.errors import AetlabError, refuse_any
 from aetlab.models.fast.undrawn import Undrawn
 from aetlab.models.fusion import Reranker, embed, run_layers
 from aetlab.models.pixels import Normalise
+from aetlab.support.errors import AetlabError, refuse_any
 
 _UNUSED = re.compile(r"text_encoder\.(cls\.|pooler\.|embeddings\.(position|token_type)_ids)")
+_PROJECTIONS = ("vision_proj.", "text_proj.")
+
+
+class _Absent(nn.Module):
+    def __init__(self, checkpoint: Path) -> None:
+        super().__init__()
+        self.checkpoint = checkpoint
+
+    def forward(self, _: Tensor) -> Tensor:
+        raise AetlabError(f"{self.checkpoint} has no vision_proj or text_proj, so it serves for grounding alone.")
 
 
 class Albef(Reranker):
@@ -70,6 +80,9 @@ class Albef(Reranker):
         parts = {name.partition(".")[0] for name in ours}
         renamed = {name.removeprefix("module.").replace("bert.", ""): value for name, value in stored.items()}
         theirs = {k: v for k, v in renamed.items() if k.partition(".")[0] in parts and not _UNUSED.match(k)}
+        if not any(name.startswith(_PROJECTIONS) for name in theirs):  # Grounding's checkpoint needs none.
+            self.vision_proj, self.text_proj = _Absent(path), _Absent(path)
+            ours = self.state_dict()
         problems = [f"{name} is missing" for name in ours if name not in theirs]
         problems += [f"{name} is not a weight of ALBEF" for name in theirs if name not in ours]
         problems += [

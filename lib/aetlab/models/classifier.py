@@ -23,7 +23,8 @@ class Timm(nn.Module):
         self.task = "classification" if network.num_classes else "foreground"
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self.normalise(images))
+        # Through a flat form, so that attacks get their gradient in the usual layout and may `view` it.
+        return self.network(self.normalise(images).flatten(1).view_as(images))
 
     def class_attention(self, images: Tensor) -> Tensor:
         """The last block's attention from [CLS] to the patches, (n, heads, patches)."""

@@ -9,10 +9,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from aetlab.data.images import Frame
-from aetlab.errors import AetlabError
 from aetlab.models import clip_lean
 from aetlab.models.fast.undrawn import Undrawn
 from aetlab.models.pixels import Normalise
+from aetlab.support.errors import AetlabError
 
 
 class Clip(nn.Module):

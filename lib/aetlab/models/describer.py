@@ -9,8 +9,8 @@ import transformers
 from PIL import Image
 from torch import nn
 
-from aetlab.errors import AetlabError
 from aetlab.models.hf import quiet, read_network, read_part
+from aetlab.support.errors import AetlabError
 
 BLIP_OPENING = "a picture of"
 

@@ -10,23 +10,29 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aetlab.data.images import Frame
-from aetlab.errors import AetlabError
-from aetlab.hashing import code_digest, digest
 from aetlab.models.model import Model
 from aetlab.models.pixels import resize
+from aetlab.support.errors import AetlabError
+from aetlab.support.hashing import digest
 
 
 class Ensemble(Model):
     """Its cosines and logits are the means of its members'. The first member frames the images."""
 
     def __init__(self, members: Sequence[Model]) -> None:
-        names, identities = [each.name for each in members], [each.identity for each in members]
+        names, identities = [each.name for each in members], [each.origin["weights"] for each in members]
         if not members or len(set(identities)) < len(members):
             raise AetlabError(f"An ensemble needs different models, not {names}.")
         self._members = tuple(members)
-        identity = digest(identities, code_digest("models/ensemble.py"))
-        origin = {"weights": identity, "revision": None, "members": {each.name: each.origin for each in members}}
-        super().__init__(",".join(names), identity, lambda: members[0].module, origin, (Ensemble, (members,)))
+        origin = {
+            "weights": digest(identities),
+            "revision": None,
+            "members": {each.name: each.origin for each in members},
+        }
+        super().__init__(",".join(names), None, lambda: members[0].module, origin, (Ensemble, (members,)))
+
+    def __fingerprint__(self) -> object:
+        return type(self), self.members
 
     @property
     def members(self) -> tuple[Model, ...]:

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from aetlab.models.memory import in_parts
+
 CPU_CAPTIONS_PER_PASS = 128
 GPU_CAPTIONS_PER_PASS = 2048
 
@@ -66,8 +68,8 @@ def embed(embeddings: nn.Module, ids: Sequence[Sequence[int]]) -> list[Tensor]:
 
 
 class Reranker(nn.Module):
-    vision_proj: nn.Linear
-    text_proj: nn.Linear
+    vision_proj: nn.Module
+    text_proj: nn.Module
     itm_head: nn.Linear
 
     def image_tokens(self, images: Tensor) -> Tensor:
@@ -97,5 +99,5 @@ class Reranker(nn.Module):
         layers = self.fusion_layers()
         image = keys_and_values(layers, image_tokens)
         size = CPU_CAPTIONS_PER_PASS if image_tokens.is_cpu else GPU_CAPTIONS_PER_PASS
-        parts = [texts[start : start + size] for start in range(0, len(texts), size)]
-        return self.itm_head(torch.cat([run_layers(layers, part, image, True) for part in parts]))[:, 1]
+        states = in_parts(lambda part: run_layers(layers, part, image, True), list(texts), size)
+        return self.itm_head(torch.stack(states))[:, 1]

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from transformers.utils import logging
 
 from aetlab.data.images import Frame
-from aetlab.errors import AetlabError, refuse_any
 from aetlab.models.fusion import Reranker, embed, run_layers
 from aetlab.models.pixels import Normalise
+from aetlab.support.errors import AetlabError, refuse_any
 
 
 def preprocessing(processor: Any) -> tuple[Frame, Normalise]:
@@ -79,12 +79,16 @@ class Blip(Reranker):
     def image_tokens(self, images: Tensor) -> Tensor:
         return self.network.vision_model(pixel_values=self.normalise(images)).last_hidden_state
 
-    def text_tokens(self, captions: list[str]) -> list[Tensor]:
+    def _embedded(self, captions: list[str], first: int) -> list[Tensor]:
         ids = self.tokenizer(captions, truncation=True, max_length=self.max_tokens)["input_ids"]
-        return embed(self.network.text_encoder.embeddings, ids)
+        return embed(self.network.text_encoder.embeddings, [[first, *row[1:]] for row in ids])
+
+    def text_tokens(self, captions: list[str]) -> list[Tensor]:
+        """Matching starts with [ENC], the last token that BLIP adds to BERT's. transformers would give it [CLS]."""
+        return self._embedded(captions, self.network.config.text_config.vocab_size - 1)
 
     def text_state(self, captions: list[str]) -> Tensor:
-        return run_layers(self.fusion_layers(), self.text_tokens(captions), first_only=True)
+        return run_layers(self.fusion_layers(), self._embedded(captions, self.tokenizer.cls_token_id), first_only=True)
 
     def fusion_layers(self) -> Sequence[Any]:
         return self.network.text_encoder.encoder.layer

@@ -9,28 +9,18 @@ from pathlib import Path
 
 from torch import nn
 
-from aetlab.errors import AetlabError
-from aetlab.fingerprint import fingerprint
-from aetlab.hashing import code_digest, digest, file_digest
-from aetlab.hub import first_line
 from aetlab.models.ensemble import Ensemble
 from aetlab.models.fast.hardware import default_device
 from aetlab.models.locate import Located, locate
 from aetlab.models.model import Model
-from aetlab.models.names import member_names
+from aetlab.models.names import member_names, tuned_for
+from aetlab.support.errors import AetlabError
+from aetlab.support.fingerprint import fingerprint
+from aetlab.support.hashing import digest, file_digest
+from aetlab.support.hub import first_line
 
 OWN_MODELS_KEPT = 2
 ModelLike = str | nn.Module | Model
-
-# The code that decides what each loader's models compute.
-_CODE = {
-    "clip": ("models/clip*.py",),
-    "hf": ("models/hf.py", "models/fusion.py"),
-    "albef": ("models/albef.py", "models/fusion.py"),
-    "classifier": ("models/classifier.py",),
-    "describer": ("models/describer.py",),
-    "tiny": ("models/*.py", "data/embedded.py"),
-}
 
 
 def load_model(model: ModelLike | Sequence[ModelLike], name: str | None = None) -> Model:
@@ -48,6 +38,13 @@ def load_model(model: ModelLike | Sequence[ModelLike], name: str | None = None) 
     if not isinstance(model, str):
         raise AetlabError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
     return _located(name or model, locate(model))
+
+
+def model_for(model: ModelLike | Sequence[ModelLike], data: str) -> Model:
+    """With the checkpoint that was tuned for that data set, if the name has several."""
+    if isinstance(model, list | tuple):
+        return load_model([model_for(member, data) for member in model])
+    return load_model(tuned_for(model, data) if isinstance(model, str) else model)
 
 
 def load_describer(name: str) -> Model:
@@ -74,9 +71,11 @@ def _contents(path: Path, *_changes_with: int) -> str:
 
 @functools.lru_cache(maxsize=12)
 def _named(name: str, located: Located, weights: str, _device: str) -> Model:
+    loader = f"aetlab.models.{located.loader}"
+
     def build() -> nn.Module:
         try:
-            return importlib.import_module(f"aetlab.models.{located.loader}").build(*located.arguments)
+            return importlib.import_module(loader).build(*located.arguments)
         except (AetlabError, MemoryError):
             raise
         except Exception as error:  # A damaged or foreign file fails in its own way in each library.
@@ -84,10 +83,8 @@ def _named(name: str, located: Located, weights: str, _device: str) -> Model:
 
     first = located.files[0] if located.files else Path()
     revision = first.parent.name if first.parent.parent.name == "snapshots" else None
-    identity = digest(weights, code_digest(*_CODE[located.loader], "models/pixels.py", "models/fast/*.py"))
-    return Model(
-        name, identity, build, {"weights": weights, "revision": revision}, (_named_here, (name, located, weights))
-    )
+    origin = {"weights": weights, "revision": revision}
+    return Model(name, loader, build, origin, (_named_here, (name, located, weights)))
 
 
 def _named_here(name: str, located: Located, weights: str) -> Model:
@@ -110,5 +107,5 @@ def _from_module(name: str, identity: str, module: nn.Module) -> Model:
         for oldest in list(_own_models)[: -OWN_MODELS_KEPT + 1]:
             del _own_models[oldest]
         origin = {"weights": identity, "revision": None}
-        _own_models[key] = Model(name, identity, lambda: module, origin, (_from_module, (name, identity, module)))
+        _own_models[key] = Model(name, None, lambda: module, origin, (_from_module, (name, identity, module)))
     return _own_models[key]

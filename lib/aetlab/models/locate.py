@@ -4,18 +4,13 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from aetlab import places
-from aetlab.errors import AetlabError, unknown
-from aetlab.hub import downloaded, first_line, hub_file, hub_folder
-from aetlab.models.names import NAMED, parse_model_name
+from aetlab.models.names import FAMILIES, NAMED, parse_model_name
+from aetlab.support import places
+from aetlab.support.errors import AetlabError, unknown
+from aetlab.support.hub import downloaded, first_line, hub_file, hub_folder
 
 FUSED_REPO = "Sensen02/VLPTransferAttackCheckpoints"
 BERT_REPO = "google-bert/bert-base-uncased"
-_WEIGHTS = {
-    "open_clip": ("open_clip_*.safetensors", "open_clip_*.bin"),
-    "hf": ("model*.safetensors", "pytorch_model*.bin"),
-    "timm": ("model.safetensors", "pytorch_model.bin"),
-}
 
 
 @dataclass(frozen=True)
@@ -29,27 +24,25 @@ def locate(name: str) -> Located:
     scheme, what = parse_model_name(name)
     if scheme == "tiny":
         return Located("tiny", (what,))
-    if scheme in ("albef", "tcl"):
+    if FAMILIES[scheme].loader == "albef":
         checkpoint, bert = _fused_checkpoint(name, what), _folder(name, "hf", BERT_REPO)
         return Located("albef", (checkpoint, bert), (checkpoint, *_files(bert, "hf")))
     if scheme == "open_clip" and not what.startswith("hf-hub:") and not Path(what).expanduser().is_dir():
         return _open_clip_tag(name, what)
     folder = _folder(name, scheme, _repository(scheme, what))
-    loader = {"open_clip": "clip", "hf": "hf", "timm": "classifier"}[scheme]
-    return Located(loader, (folder,), _files(folder, scheme))
+    return Located(FAMILIES[scheme].loader, (folder,), _files(folder, scheme))
 
 
 def pending_download(name: str) -> str | None:
     """The hub repository that `locate` would have to download from, if any."""
     scheme, what = parse_model_name(name)
-    if scheme in ("albef", "tcl"):
+    if scheme != "tiny" and FAMILIES[scheme].loader == "albef":
         here = name not in NAMED or (places.checkpoints() / what).exists() or downloaded(FUSED_REPO, what)
         return None if here else f"{FUSED_REPO}/{what}"
     if scheme == "tiny" or (scheme == "open_clip" and not what.startswith("hf-hub:")):
         return None
     repo = _repository(scheme, what)
-    config = "open_clip_config.json" if scheme == "open_clip" else "config.json"
-    return None if _local_folder(repo) or downloaded(repo, config) else repo
+    return None if _local_folder(repo) or downloaded(repo, FAMILIES[scheme].config) else repo
 
 
 def _repository(scheme: str, what: str) -> str:
@@ -77,7 +70,7 @@ def _folder(name: str, scheme: str, repo: str) -> Path:
     if repo.startswith((".", "/", "~")) or repo.count("/") > 1:
         raise AetlabError(f"Cannot get model '{name}': there is no folder {Path(repo).absolute()}.")
     try:
-        return _hub_folder(repo, _WEIGHTS[scheme])
+        return _hub_folder(repo, FAMILIES[scheme].weights)
     except AetlabError as error:
         raise AetlabError(
             f"Cannot get model '{name}' ({error}). Download the files of https://huggingface.co/{repo} "
@@ -86,9 +79,9 @@ def _folder(name: str, scheme: str, repo: str) -> Path:
 
 
 def _files(folder: Path, scheme: str) -> tuple[Path, ...]:
-    weights = next((found for pattern in _WEIGHTS[scheme] if (found := sorted(folder.glob(pattern)))), None)
+    weights = next((found for pattern in FAMILIES[scheme].weights if (found := sorted(folder.glob(pattern)))), None)
     if not weights:
-        raise AetlabError(f"{folder} holds no weights: expected {' or '.join(_WEIGHTS[scheme])}.")
+        raise AetlabError(f"{folder} holds no weights: expected {' or '.join(FAMILIES[scheme].weights)}.")
     return (*weights, *sorted(p for p in folder.iterdir() if p.suffix in (".json", ".txt", ".model", ".jinja")))
 
 
@@ -102,7 +95,7 @@ def _fused_checkpoint(name: str, file: str) -> Path:
         return hub_file(FUSED_REPO, file)
     except AetlabError as error:
         original = file.removeprefix("albef_").replace("flickr", "flickr30k")
-        other = f", or {original} from https://github.com/salesforce/ALBEF," * name.startswith("albef")
+        other = f", or {original} from https://github.com/salesforce/ALBEF," if name.startswith("albef") else ""
         raise AetlabError(
             f"Cannot get model '{name}' ({error}). Download {file} from https://huggingface.co/{FUSED_REPO}"
             f"{other} and save it as {path}."

@@ -6,9 +6,7 @@ features), `max_tokens`, and `patches` (to size batches by).
 """
 
 import contextlib
-import ctypes
 import functools
-import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,8 +20,9 @@ from torch import Tensor, nn
 from aetlab.data.images import Frame
 from aetlab.models.fast.hardware import default_device
 from aetlab.models.fast.layers import fast_layers, is_large
+from aetlab.models.memory import in_parts, keep_freed_memory
+from aetlab.support.hashing import source_digest
 
-CAPTIONS_PER_PASS = 64
 CAPTIONS_REMEMBERED = 20_000
 # On a CPU, larger passes fall out of the cache and get slower.
 CPU_PATCHES_PER_PASS = 1_000
@@ -31,26 +30,16 @@ GPU_PATCHES_PER_PASS = 32_000
 BYTES_PER_PATCH = 1_500_000  # About twice what a ViT-B keeps for its backward pass.
 
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc would hand each pass's activations back to the system, and faulting them in again takes 5% longer."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_threshold, 32 * 2**20)
-
-
 class Model:
     def __init__(
         self,
         name: str,
-        identity: str,
+        loader: str | None,
         build: Callable[[], nn.Module],
         origin: dict[str, Any],
         again: tuple[Callable[..., "Model"], tuple[Any, ...]],
     ) -> None:
-        self.name, self.identity, self.origin = name, identity, origin
+        self.name, self._loader, self.origin = name, loader, origin
         self.device = torch.device(default_device())
         self.passes: Counter[str] = Counter()
         self._build, self._again = build, again
@@ -60,6 +49,13 @@ class Model:
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A worker is sent the way to load this model, and then keeps it loaded."""
         return self._again
+
+    def __fingerprint__(self) -> object:
+        """For keys. A loader is known by its source, since importing its library would take seconds."""
+        if self._loader:
+            return type(self), self.origin["weights"], source_digest([self._loader])
+        # A user's classes may read variables that have changed since the model was loaded.
+        return type(self), self.origin["weights"], tuple(dict.fromkeys(map(type, self._build().modules())))
 
     @contextlib.contextmanager
     def running(self, precision: str, compile: bool) -> Iterator[None]:
@@ -88,7 +84,9 @@ class Model:
 
     @functools.cached_property
     def module(self) -> Any:
-        _keep_freed_memory()
+        keep_freed_memory()
+        if self.device.type == "cuda":
+            torch.backends.cudnn.allow_tf32 = False  # Or float32 convolutions would keep only 10 bits.
         return self._build().float().eval().requires_grad_(False).to(self.device)
 
     @property
@@ -170,10 +168,7 @@ class Model:
         if len(self._remembered) > CAPTIONS_REMEMBERED:
             self.forget_captions()
         new = sorted({caption for caption in captions if (method, caption) not in self._remembered})
-        size = CAPTIONS_PER_PASS * (1 if self.device.type == "cpu" else 16)
-        for start in range(0, len(new), size):
-            part = new[start : start + size]
-            with self.fast():
-                rows = getattr(self.module, method)(part).float()
-            self._remembered.update({(method, caption): row for caption, row in zip(part, rows, strict=True)})
+        with self.fast():
+            rows = in_parts(getattr(self.module, method), new, 64 if self.device.type == "cpu" else 1024)
+        self._remembered.update({(method, caption): row.float() for caption, row in zip(new, rows, strict=True)})
         return torch.stack([self._remembered[method, caption] for caption in captions])

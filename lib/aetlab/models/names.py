@@ -1,8 +1,9 @@
 """What a model's name means. Light enough to check arguments with."""
 
 import re
+from typing import NamedTuple
 
-from aetlab.errors import AetlabError, unknown
+from aetlab.support.errors import AetlabError, unknown
 
 NAMED = {
     "clip-vit-b16": "open_clip:hf-hub:timm/vit_base_patch16_clip_224.openai",
@@ -27,7 +28,28 @@ TINY = (
     "random-clip-vit-b16",
     "random-albef",
 )
-SCHEMES = ("open_clip", "hf", "timm", "albef", "tcl")
+
+
+class Family(NamedTuple):
+    """How the models with one prefix are found and built."""
+
+    loader: str  # The module beside this one whose `build` takes what was found.
+    task: str | None  # None if only the model itself can tell.
+    form: str  # What follows the prefix.
+    weights: tuple[str, ...] = ()  # The files that a folder or a hub repository may hold them in, the best first.
+    config: str = "config.json"
+
+
+FAMILIES = {
+    "open_clip": Family(
+        "clip", "retrieval", "ARCH/TAG", ("open_clip_*.safetensors", "open_clip_*.bin"), "open_clip_config.json"
+    ),
+    "hf": Family("hf", None, "REPO_OR_FOLDER", ("model*.safetensors", "pytorch_model*.bin")),
+    "timm": Family("classifier", "classification", "NAME", ("model.safetensors", "pytorch_model.bin")),
+    "albef": Family("albef", "retrieval", "FILE"),
+    "tcl": Family("albef", "retrieval", "FILE"),
+}
+OTHER_NAMES = ", ".join(f"{prefix}:{family.form}" for prefix, family in FAMILIES.items())
 
 
 def parse_model_name(name: str) -> tuple[str, str]:
@@ -35,9 +57,8 @@ def parse_model_name(name: str) -> tuple[str, str]:
     if name in TINY:
         return "tiny", name
     scheme, _, what = NAMED.get(name, name).partition(":")
-    if scheme not in SCHEMES or not what:
-        hint = "Any other is open_clip:ARCH/TAG, hf:REPO_OR_FOLDER, timm:NAME, albef:FILE or tcl:FILE."
-        raise unknown("model", name, NAMED, hint)
+    if scheme not in FAMILIES or not what:
+        raise unknown("model", name, NAMED, f"Any other is one of {OTHER_NAMES}.")
     return scheme, what
 
 
@@ -54,10 +75,10 @@ def member_names(names: str) -> list[str]:
 
 def task_by_name(names: str) -> str | None:
     """None for a transformers model, whose name does not tell."""
-    name = member_names(names)[0]
-    if name.startswith(("timm:", "tiny-vit", "tiny-resnet")):
-        return "classification"
-    return None if name.startswith("hf:") else "retrieval"
+    scheme, what = parse_model_name(member_names(names)[0])
+    if scheme == "tiny":
+        return "classification" if what in ("tiny-vit", "tiny-resnet") else "retrieval"
+    return FAMILIES[scheme].task
 
 
 def tuned_for(names: str, data: str) -> str:

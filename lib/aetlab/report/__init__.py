@@ -1,1 +1,1 @@
-"""Intervals, verdicts, tables and figures."""
+"""Tables, figures and claims."""

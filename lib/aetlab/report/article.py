@@ -2,7 +2,7 @@
 
 import html
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from aetlab import places
-from aetlab.files import write_whole
-from aetlab.parameters import Common
 from aetlab.report import claims, figures, published
-from aetlab.report.metrics import differences, summarise, transferred
 from aetlab.report.tables import Table, grid
+from aetlab.stats.metrics import differences, summarise, transferred
+from aetlab.support import places
+from aetlab.support.files import write_whole
 
 BENCH_RENDER = "../bench/{}.ipynb"
 
@@ -49,13 +48,15 @@ class Note:
         return self.text
 
     def _repr_html_(self) -> str:
-        link = f' <a href="{html.escape(self.link)}">See the bench render.</a>' * bool(self.link)
+        link = f' <a href="{html.escape(self.link)}">See the bench render.</a>' if self.link else ""
         return f"<p><b>{html.escape(self.text)}</b>{link}</p>"
 
 
 class Article:
-    def __init__(self, notebook: str, parameters: Common) -> None:
-        self.notebook, self.parameters, self.folder = notebook, parameters, places.report()
+    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool]) -> None:
+        self.notebook, self._gives_verdicts, self.folder = notebook, gives_verdicts, places.report()
+        # In JupyterLab the cells decide what runs, whatever they call themselves.
+        self.provenance = f"Profile {places.profile()}" if places.profile() else "As set in the notebook"
         figures.use_theme()
 
     def _name(self, name: str) -> str:
@@ -86,7 +87,7 @@ class Article:
     ) -> Table:
         """Estimates for each row and column. `paper` names published tables, whose black-box means stand beside."""
         queries, rows = _papers_apart(queries, rows)
-        by = [*(["data"] if queries["data"].nunique() > 1 else []), *rows]
+        by = ["data", *rows] if queries["data"].nunique() > 1 else list(rows)
         estimates = summarise(queries, metrics, list(dict.fromkeys(["data", *by, *columns])))
         if {"source", "variant", "target"} <= set(estimates):
             estimates = published.beside(estimates)
@@ -96,8 +97,9 @@ class Article:
             variants = shown.index.get_level_values("variant")
             shown[f"published ({table})"] = [f"{means[v]:.1f}" if v in means else "" for v in variants]
             estimates[f"published_mean ({table})"] = estimates["variant"].map(means)
-        theirs = " Published values, by table, are mean black-box ASR on the paper's own models and data." * bool(paper)
-        return self._captioned(name, f"{title}.{theirs}", shown, estimates, queries)
+        if paper:
+            title += ". Published values, by table, are mean black-box ASR on the paper's own models and data"
+        return self._captioned(name, f"{title}.", shown, estimates, queries)
 
     def gaps(
         self,
@@ -127,8 +129,8 @@ class Article:
                 claim = {**claim, **claim.get("for_data", {}).get(data, {})}
                 applies = applies and claim.get("task") in (None, *part.get("task", ()))
                 if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
-                    row["verdict"] = f"{row['verdict']} on {basis}" if self.parameters.verdicts else "none at this size"
-                    rows[claims.title(claim) + f", {data}" * (queries["data"].nunique() > 1)] = row
+                    row["verdict"] = f"{row['verdict']} on {basis}" if self._gives_verdicts() else "none at this size"
+                    rows[claims.title(claim) + (f", {data}" if queries["data"].nunique() > 1 else "")] = row
                     labels.append({"claim": claims.title(claim), "data": data, "method": self._method(part)})
         shown = pd.DataFrame.from_dict(rows, orient="index").rename_axis("claim")
         if rows:
@@ -142,20 +144,20 @@ class Article:
 
     def standing(self) -> Note:
         """Says whether this render gives verdicts, and if not, where to find them."""
-        if self.parameters.verdicts:
-            return Note(f"Profile {self.parameters.profile}. Verdicts are computed from this run's data.")
+        if self._gives_verdicts():
+            return Note(f"{self.provenance}. Verdicts are computed from this run's data.")
         link = BENCH_RENDER.format(self.notebook)
         text = (
-            f"Profile {self.parameters.profile} illustrates the method on a few images and gives no verdict. "
+            f"{self.provenance}. This illustrates the method on a few images and gives no verdict. "
             "Margins and losses say more here than rates do. The bench profile gives verdicts."
         )
-        return Note(text, link if (places.renders(self.parameters.profile) / link).resolve().exists() else "")
+        return Note(text, link if (places.renders("demo") / link).resolve().exists() else "")
 
     def _captioned(
         self, name: str, title: str, shown: pd.DataFrame, data: pd.DataFrame, queries: pd.DataFrame
     ) -> Table:
         caption = f"{title} Cells are value [95% interval over images] and n queries. {self._method(queries)}"
-        return self.table(name, Table(shown, caption, data.assign(profile=self.parameters.profile)))
+        return self.table(name, Table(shown, caption, data.assign(profile=places.profile() or "lab")))
 
     def _method(self, queries: pd.DataFrame) -> str:
         sizes = queries.groupby(["data", "gallery", "source"], sort=False)["image"].nunique()
@@ -163,18 +165,20 @@ class Article:
             f"{n} of {gallery} images of {data} from {source}" for (data, gallery, source), n in sizes.items()
         )
         seeds, theirs = queries["seed"].nunique(), published.paper(_task(queries))
-        changes = ["stand-in models"] * (not _on_papers_models(queries))
-        changes += ["other data"] * (not set(queries["data"]) <= set(theirs["data"]))
-        changes += ["only some images attacked"] * any(n < gallery for (_, gallery, _), n in sizes.items())
+        differs = {
+            "stand-in models": not _on_papers_models(queries),
+            "other data": not set(queries["data"]) <= set(theirs["data"]),
+            "only some images attacked": any(n < gallery for (_, gallery, _), n in sizes.items()),
+        }
+        changes = [change for change, applies in differs.items() if applies]
         papers = queries[queries["origin"] == published.PAPERS_OWN]
         changes += dict.fromkeys(part for text in papers["departures"].unique() for part in text.split("; ") if part)
         likeness = f"Unlike the paper: {'; '.join(changes)}." if changes else "The paper's models, data and settings."
         black_box = set(transferred(queries)["target"])
-        targets = (name + " (white box)" * (name not in black_box) for name in queries["target"].unique())
-        return (
-            f"Profile {self.parameters.profile}: {runs}, {seeds} seed{'s' * (seeds > 1)}, "
-            f"scored on {', '.join(targets)}." + f" {likeness}" * (not papers.empty)
-        )
+        targets = (name if name in black_box else f"{name} (white box)" for name in queries["target"].unique())
+        repeats = f"{seeds} seeds" if seeds > 1 else "1 seed"
+        method = f"{self.provenance}: {runs}, {repeats}, scored on {', '.join(targets)}."
+        return method if papers.empty else f"{method} {likeness}"
 
 
 def _papers_apart(queries: pd.DataFrame, rows: Sequence[str]) -> tuple[pd.DataFrame, Sequence[str]]:

@@ -10,9 +10,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from aetlab.report import published
-from aetlab.report.intervals import Z
-from aetlab.report.metrics import differences, is_rate, summarise, transferred
 from aetlab.report.tables import cell, metric_title
+from aetlab.stats.intervals import Z
+from aetlab.stats.measures import metric_of
+from aetlab.stats.metrics import differences, summarise, transferred
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
 POWER = 0.8
@@ -36,7 +37,7 @@ def images_to_settle(gap: Any, effect: float) -> float:
         return math.nan
     scale = ((Z + ndtri(POWER)) / effect) ** 2
     textbook = scale * gap.images * gap.error**2
-    imagined = 2 * 100**2 * is_rate(gap.metric)  # The squares of the two images that a rate's interval adds.
+    imagined = 2 * 100**2 if metric_of(gap.metric).is_rate else 0  # The two images that a rate's interval adds.
     return max(2, math.ceil((textbook + math.sqrt(textbook**2 + 4 * scale * imagined)) / 2))
 
 
@@ -79,7 +80,7 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     effect = published_gap(claim, first, second)
     (side,) = differences(variants[first], variants[second], [continuous], by=()).itertuples()
     return {
-        "comparison": f"{first} − {second}" + f" (closest of {len(pairs)})" * (len(pairs) > 1),
+        "comparison": f"{first} − {second}" + (f" (closest of {len(pairs)})" if len(pairs) > 1 else ""),
         metric_title(continuous): cell(side, signed=True),
         "measure": metric_title(metric),
         "ours": cell(gap, signed=True),

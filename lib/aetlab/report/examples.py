@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from aetlab.attacks.budget import difference, grey_levels
 from aetlab.data.embedded import annotations
 from aetlab.report import figures
 from aetlab.report.tables import inert
-from aetlab.runs.budget import difference, grey_levels
 from aetlab.runs.run import Run
 
 

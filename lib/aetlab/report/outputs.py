@@ -5,17 +5,13 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from aetlab.report import examples, figures
-from aetlab.report.tables import Table, metric_title
-from aetlab.tasks.captioning import METRICS, unavailable
+from aetlab.report.tables import Table
 from aetlab.tasks.description import STATUSES
 
-_BOXES = {"right box": ("white", "--"), "chosen box": ("#de8f05", "-")}
 
-
-def _panels(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple[Any, Any]]]:
+def picture_grid(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple[Any, Any]]]:
     """A picture for each image and variant, from the first source, seed and target, each with its row."""
     for column in ("source", "seed", "target"):
         rows = rows[rows[column] == rows[column].iloc[0]]
@@ -35,25 +31,10 @@ def _panels(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple
 
 def words(rows: pd.DataFrame) -> Figure:
     """Each image above what the model said of it."""
-    figure, panels = _panels(rows, extra_height=0.2 + 0.14 * min(rows["text"].str.len().max() / 32 + 1, 11))
+    figure, panels = picture_grid(rows, extra_height=0.2 + 0.14 * min(rows["text"].str.len().max() / 32 + 1, 11))
     for axes, row in panels:
         said = row.text if row.status == "reply" else f"({row.status}) {row.text}"
         axes.set_xlabel(textwrap.fill(said, 38, max_lines=11, placeholder=" …"), fontsize=8)
-    return figure
-
-
-def maps(rows: pd.DataFrame) -> Figure:
-    """Each image's first expression, with its map and boxes."""
-    figure, panels = _panels(rows, extra_height=0.45)
-    for axes, row in panels:
-        side = row.photo.size[0]
-        axes.imshow(row.map.astype(float), cmap="cividis", alpha=0.5, extent=axes.images[0].get_extent(), vmin=0)
-        for (left, top, right, bottom), (colour, line) in zip(
-            row.boxes[::-1] * side, [*_BOXES.values()][::-1], strict=True
-        ):
-            axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, ls=line, lw=2))
-        axes.set_xlabel(textwrap.fill(f"{row.text} (IoU {row.iou:.2f})", 34), fontsize=8)
-    figure.texts[0].set_text(f"{figure.get_suptitle()}. White dashes: the right box. Orange: the chosen one.")
     return figure
 
 
@@ -61,16 +42,3 @@ def statuses(rows: pd.DataFrame) -> Table:
     counts = rows.groupby(["target", "variant"], sort=False)["status"].value_counts().unstack(sort=False)
     shown = counts.reindex(columns=STATUSES).fillna(0).astype(int).rename_axis(columns=None)
     return Table(shown, "How each request ended. Only replies are scored; the rest are never counted as a success.")
-
-
-def texts(rows: pd.DataFrame) -> Table:
-    shown = rows.set_index(["target", "source", "seed", "name", "variant"])[["status", "text"]]
-    return Table(shown, "What each model said of each image.")
-
-
-def missing_metrics() -> Table:
-    reasons = unavailable()
-    shown = pd.DataFrame(
-        {"status": {metric_title(m): f"not computed: {reasons[m]}" if m in reasons else "computed" for m in METRICS}}
-    )
-    return Table(shown.rename_axis("metric"), "Which of pycocoevalcap's metrics can run on this machine.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from aetlab import places
 from aetlab.report import claims, published
 from aetlab.report.tables import Table, cell, metric_title
+from aetlab.support import places
 
 NOT_RUN = "not run"
 
@@ -48,7 +48,8 @@ class Overview:
             found = self._verdicts[self._verdicts["claim"] == claims.title(claim)]
             rows = [
                 {
-                    "what is compared": f"{row.measure}: {row.comparison}" + f", {row.data}" * (len(found) > 1),
+                    "what is compared": f"{row.measure}: {row.comparison}"
+                    + (f", {row.data}" if len(found) > 1 else ""),
                     "published": row.paper,
                     "ours": row.ours,
                     "verdict": row.verdict,

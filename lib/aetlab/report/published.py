@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from aetlab import places
-from aetlab.files import read_text
+from aetlab.attacks.recipes import ATTACKS
 from aetlab.models.names import NAMED, tuned_for
-from aetlab.recipes import ATTACKS, NOT_IN_THE_PAPERS, AttackLike
 from aetlab.report.tables import Table, metric_title
+from aetlab.support import places
+from aetlab.support.files import read_text
 
 PAPERS = {"retrieval": "sa-aet", "classification": "fapa"}
 PAPERS_OWN = "in the papers"
@@ -69,9 +69,8 @@ def small_table(table: str, columns: Sequence[str] | None = None) -> Table:
     return Table(shown[list(columns or shown)].astype(str), caption)
 
 
-def origin(attack: AttackLike) -> str:
-    is_theirs = isinstance(attack, str) and attack in ATTACKS and attack not in NOT_IN_THE_PAPERS
-    return PAPERS_OWN if is_theirs else "not in the papers"
+def origin(attack: str) -> str:
+    return PAPERS_OWN if attack in ATTACKS and ATTACKS[attack].in_papers else "not in the papers"
 
 
 def are_papers_models(names: Any, task: str) -> bool:
@@ -85,9 +84,10 @@ def departures(record: Mapping[str, Any], baseline: str | None, task: str = "") 
         ours = {**record["settings"], "baseline": baseline}.get(name)
         text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
         if ours is not None and text != theirs:
-            found.append(f"{name} {text} (paper: {theirs}{', assumed' * (name in assumed)})")
+            found.append(f"{name} {text} (paper: {theirs}{', assumed' if name in assumed else ''})")
     kept, dimensions = record["projection_keeps"] or (0, 0)
-    found += ["a corpus too small to span the features, which confines the projected attacks"] * (kept < dimensions - 1)
+    if kept < dimensions - 1:
+        found.append("a corpus too small to span the features, which confines the projected attacks")
     return "; ".join(found)
 
 

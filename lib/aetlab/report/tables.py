@@ -9,7 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from aetlab.files import write_whole
+from aetlab.stats.measures import metric_of
+from aetlab.support.files import write_whole
+from aetlab.tasks import captioning
 
 _LATEX_SYMBOLS = {
     "−": "$-$",
@@ -21,27 +23,18 @@ _LATEX_SYMBOLS = {
 }
 _LATEX_SYMBOLS |= {"<": "$<$", ">": "$>$", "|": "$|$", "\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
 _LATEX_SYMBOLS |= {"[": "{[}", "]": "{]}", **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"}}
-_PARTS = {"_image_only": ", image only", "_text_only": ", text only"}
-_KINDS = {"asr": "ASR", "clean@": "clean R@", "clean": "clean accuracy", "margin_drop": "margin drop"}
-_KINDS |= {"loss_rise": "rise in loss", "tr_": "TR ", "ir_": "IR "}
-_NAMES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr", "spice": "SPICE"}
-_OTHER_NAMES = {"iou": "IoU", "psnr": "PSNR (dB)", "ssim": "SSIM"}
 
 
 def metric_title(metric: str) -> str:
-    if title := (_NAMES | _OTHER_NAMES).get(metric):
-        return title
-    part = next((key for key in _PARTS if key in metric), "")
-    title = re.sub("|".join(_KINDS), lambda found: _KINDS[found[0]], metric.replace(part, ""))
-    return title + _PARTS.get(part, "")
+    return metric_of(metric).title
 
 
 def cell(row: Any, signed: bool = False) -> str:
     """`value [low, high] n=…`, from anything with those attributes."""
     if pd.isna(row.value):
-        return "not computed" if row.metric in _NAMES else "no queries (n=0)"
-    digits = 2 if re.search("loss_rise|margin_drop|ssim", row.metric) else 1
-    value, low, high = (f"{x:{'+' * signed}z.{digits}f}" for x in (row.value, row.low, row.high))
+        return "not computed" if row.metric in captioning.METRICS else "no queries (n=0)"
+    digits, sign = metric_of(row.metric).digits, "+" if signed else ""
+    value, low, high = (f"{x:{sign}z.{digits}f}" for x in (row.value, row.low, row.high))
     theirs = "" if pd.isna(getattr(row, "published", None)) else f" (published: {row.published:.2f})"
     return f"{value}{'' if pd.isna(row.low) else f' [{low}, {high}]'} n={row.n}{theirs}"
 

@@ -1,1 +1,1 @@
-"""Jobs, the result store, and what executes them."""
+"""A job in, adversarial pairs out; and the folder that keeps them."""

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from aetlab.compute.batches import in_batches
+from aetlab.compute.executor import chunks, executor
+from aetlab.compute.filling import fill
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo
-from aetlab.errors import AetlabError, refuse_any
-from aetlab.hashing import code_digest, digest
 from aetlab.models.model import Model
-from aetlab.runs.batches import in_batches
-from aetlab.runs.executor import chunks, executor
-from aetlab.runs.filling import fill
-from aetlab.runs.store import Entry, Store
+from aetlab.store.entries import Entry, Store
+from aetlab.store.keys import decoding, key, key_within
+from aetlab.support.errors import AetlabError, refuse_any
+from aetlab.support.hashing import digest
 
 CAPTIONS_PER_ENTRY = 250
 
@@ -38,7 +39,7 @@ def facts(model: Model, store: Store) -> Facts:
         classes = model.logits(blank).shape[1] if model.task == "classification" else 0
         return {"frame": vars(model.frame), "facts": [model.task, hasattr(model.module, "match"), classes]}
 
-    entry = store.remember("facts", model.identity, lambda: executor().call(look))
+    entry = store.remember("facts", key(look), lambda: executor().call(look))
     return Facts(Frame(**entry["frame"]), *entry["facts"])
 
 
@@ -68,11 +69,11 @@ def image_outputs(model: Model, photos: Sequence[Photo], store: Store) -> np.nda
     """Unit features, or a classifier's logits, of photos that the model frames in its own way."""
     frame = facts(model, store).frame
     framed = [photo.framed(frame) for photo in photos]
-    code = code_digest("data/images.py")
-    keys = [digest(model.identity, code, photo.digest) for photo in framed]
+    shared = key(_encode_images, model, decoding(framed))
+    keys = [key_within(shared, photo.digest) for photo in framed]
     work, wanted = functools.partial(_encode_images, model, store), dict(zip(keys, framed, strict=True))
     found = fill(store, "outputs", wanted, work, 500, f"{model.name}: images", "image")
-    return np.stack([found[key]["output"] for key in keys])
+    return np.stack([found[each]["output"] for each in keys])
 
 
 def shuffled(captions: Sequence[str]) -> list[str]:
@@ -81,19 +82,19 @@ def shuffled(captions: Sequence[str]) -> list[str]:
 
 
 def _encode_texts(model: Model, store: Store, items: Sequence[tuple[str, Sequence[str]]]) -> Iterator[int]:
-    for key, block in items:
-        store.put("texts", key, {"features": _finite(model.encode_text(block), model)})
+    for name, block in items:
+        store.put("texts", name, {"features": _finite(model.encode_text(block), model)})
         yield len(block)
 
 
 def text_features(model: Model, captions: Sequence[str], store: Store) -> np.ndarray:
     """Unit features. Blocks follow `shuffled`, so that a corpus and its gallery share them."""
-    distinct = shuffled(list(set(captions)))
-    wanted = {digest(model.identity, block): block for block in chunks(distinct, CAPTIONS_PER_ENTRY)}
+    distinct, shared = shuffled(list(set(captions))), key(_encode_texts, model)
+    wanted = {key_within(shared, block): block for block in chunks(distinct, CAPTIONS_PER_ENTRY)}
     work = functools.partial(_encode_texts, model, store)
     found = fill(store, "texts", wanted, work, 8, f"{model.name}: captions", "caption", len)
     rows = {caption: row for row, caption in enumerate(distinct)}
-    return np.concatenate([found[key]["features"] for key in wanted])[[rows[caption] for caption in captions]]
+    return np.concatenate([found[each]["features"] for each in wanted])[[rows[caption] for caption in captions]]
 
 
 def corpus(dataset: Dataset, share: float) -> list[str]:

@@ -1,18 +1,26 @@
 """A run on disk: images/*.png, pairs.json and run.json."""
 
+import contextlib
 import json
+import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import pixels, png_bytes
-from aetlab.errors import AetlabError
-from aetlab.files import read_json, write_whole
 from aetlab.runs.run import FORMAT, Run
+from aetlab.support.errors import AetlabError
+from aetlab.support.files import read_json, write_whole
 
 EVALUATION_FILES = ("results.csv", "margins.csv", "queries.csv", "evaluation.json")
 _OUR_IMAGE = re.compile(r"\d{6}_[\w-]*\.png")
+LOCK = ".aetlab-lock"
+
+log = logging.getLogger(__name__)
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -36,8 +44,29 @@ def check_out(folder: Path, dataset: Dataset) -> None:
     taken = [name for name in ("images", "pairs.json", "run.json", *EVALUATION_FILES) if (folder / name).exists()]
     if taken and read_record(folder) is None:
         raise AetlabError(f"{folder} already holds {', '.join(taken)}, not from aetlab. Choose another --out.")
-    write_whole(probe := folder / ".aetlab-can-write", "")
-    probe.unlink()
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """One command at a time writes or scores a folder. Another waits."""
+    lock = FileLock(folder / LOCK, is_singleton=True)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.warning("Waiting for another command to finish with %s.", folder)
+        lock.acquire()
+    except OSError as error:
+        raise AetlabError(f"Cannot write in {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def still_holds(folder: Path, run: Run) -> bool:
+    """False once another attack has replaced the run there."""
+    record = read_record(folder)
+    return record is None or record == json.loads(json.dumps(run.record, default=repr))
 
 
 def write_run(run: Run, folder: Path) -> None:

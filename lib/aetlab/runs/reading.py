@@ -7,18 +7,18 @@ from typing import Any
 
 from PIL import Image
 
+from aetlab.attacks import budget
+from aetlab.attacks.recipes import DEFAULT_EPS
+from aetlab.attacks.settings import Settings, validated
 from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.decoding import squares
 from aetlab.data.images import Frame, Photo, pixels
 from aetlab.data.loading import load_data
-from aetlab.errors import AetlabError, refuse_any
-from aetlab.files import read_json
-from aetlab.progress import progress
-from aetlab.recipes import DEFAULT_EPS
-from aetlab.runs import budget
 from aetlab.runs.folder import read_record
 from aetlab.runs.run import Pair, Run
-from aetlab.settings import Settings, validated
+from aetlab.support.errors import AetlabError, refuse_any
+from aetlab.support.files import read_json
+from aetlab.support.progress import progress
 
 
 def read_run(
@@ -34,14 +34,9 @@ def read_run(
     if not entries or not isinstance(entries, list) or not all(_is_entry(entry) for entry in entries):
         raise AetlabError(f'{path} must be a list of {{"image": "images/….png", "caption": [...]}}.')
     given = validated(Settings, limits, "evaluate").model_dump(exclude_none=True)
-    dataset = load_data(**record["data"]["origin"]) if record and data is None else load_data(data or "", images)
-    task = (
-        record["task"]
-        if record
-        else "retrieval"
-        if dataset.captions and "label" not in entries[0]
-        else "classification"
-    )
+    dataset = _its_data(folder, record["data"], images) if record and data is None else load_data(data or "", images)
+    task = "retrieval" if dataset.captions and "label" not in entries[0] else "classification"
+    task = record["task"] if record else task
     dataset = dataset.for_task(task)
     if record and data is None and dataset.digest != record["data"]["digest"]:
         raise AetlabError(
@@ -65,6 +60,17 @@ def read_run(
             bar.update()
     refuse_any(problems, path)
     return Run(dataset, frames[0] if frames else None, [pairs[index] for index in sorted(pairs)], record, folder)
+
+
+def _its_data(folder: Path, recorded: dict[str, Any], images: str | Path | None) -> Dataset:
+    """Where it was, or else where it would be if it had been moved together with the run."""
+    origin = dict(recorded["origin"])
+    for part, relative in recorded.get("relative", {}).items():
+        if not Path(origin[part]).exists() and (folder / relative).exists():
+            origin[part] = (folder / relative).resolve()
+    if Path(origin["data"]).is_absolute() and not Path(origin["data"]).exists():
+        raise AetlabError(f"The data of {folder} is no longer at {origin['data']}. Name its new place with --data.")
+    return load_data(origin["data"], images or origin.get("images"))
 
 
 def _is_entry(entry: object) -> bool:
@@ -118,7 +124,8 @@ def _captions(entry: dict[str, Any], example: Example, substitutes: str) -> tupl
         # Other programs may keep capitals and punctuation. A substitute of our own may be punctuation.
         forms = (new, clean_caption(new)) if "clean_caption" in entry else (clean_caption(new), new)
         if not (fitting := [form for form in forms if budget.caption_fits(old, form, substitutes)]):
-            hint = " (--substitutes released allows several in one's place)" * budget.caption_fits(old, new, "released")
+            several = budget.caption_fits(old, new, "released")
+            hint = " (--substitutes released allows several in one's place)" if several else ""
             raise AetlabError(f"is over the budget of one replaced word{hint}: '{old}' became '{new}'")
         captions.append(fitting[0])
     return tuple(captions)

@@ -13,11 +13,10 @@ import torch
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo
 from aetlab.models.fast.hardware import default_device
-from aetlab.runs.executor import executor
+from aetlab.support.libraries import versions
 
 FORMAT = 1
 COSTS = ("gradient_passes", "forward_passes", "seconds")
-_LIBRARIES = ("aetlab", "torch", "transformers", "open_clip_torch", "timm", "pillow", "numpy")
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Pair:
     photo: Photo
     captions: tuple[str, ...]
     cost: dict[str, float] = field(default_factory=dict)
+    made_by: dict[str, Any] = field(default_factory=dict)  # The versions and hardware.
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,9 @@ class Run:
         return photo.framed(self.frame) if self.frame else photo
 
 
-def environment() -> dict[str, Any]:
-    """Versions and hardware of wherever the work runs."""
-    return executor().call(_environment)
-
-
 @functools.cache
-def _environment() -> dict[str, Any]:
+def environment() -> dict[str, Any]:
+    """This process's versions and hardware."""
     device = torch.device(default_device())
     hardware = {
         "system": platform.platform(),
@@ -61,5 +57,5 @@ def _environment() -> dict[str, Any]:
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
     }
-    versions = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
-    return {"versions": versions, "hardware": hardware}
+    ours = {"python": platform.python_version(), "aetlab": version("aetlab")}
+    return {"versions": ours | versions(), "hardware": hardware}

@@ -1,6 +1,7 @@
 """Caption metrics, all from pycocoevalcap."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -63,7 +64,10 @@ class Scorer:
     def _meteor(self) -> Any:
         from pycocoevalcap.meteor.meteor import Meteor
 
-        meteor = Meteor()
+        # It prints its numbers in Java's language, and reads them back in English.
+        options = os.environ.get("_JAVA_OPTIONS", "") + " -Duser.language=en -Duser.country=US"
+        with mock.patch.dict(os.environ, _JAVA_OPTIONS=options):
+            meteor = Meteor()
         once = functools.cache(meteor._stat)  # The jackknife asks for each sentence thirty times.
         meteor._stat = lambda caption, references: once(caption, tuple(references))
         return meteor

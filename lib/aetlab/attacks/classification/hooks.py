@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from aetlab.errors import AetlabError
 from aetlab.models.model import Model
+from aetlab.support.errors import AetlabError
 
 # Exact classes: a subclass or a namesake may attend in a way that these hooks would miss.
 _PLAIN_TIMM = {"timm.models.vision_transformer.VisionTransformer", "timm.models.deit.VisionTransformerDistilled"}

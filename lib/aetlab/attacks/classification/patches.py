@@ -10,9 +10,9 @@ from aetlab.attacks.classification import hooks
 from aetlab.attacks.classification.baselines import climb, loss_gradient
 from aetlab.attacks.draws import Draws
 from aetlab.attacks.step import Adversarial
-from aetlab.errors import AetlabError
 from aetlab.models.model import Model
 from aetlab.models.pixels import resize
+from aetlab.support.errors import AetlabError
 
 PATCH = 16
 PHASE_ENDS = (0.4, 0.8)  # Foreground, then background, then random patches.

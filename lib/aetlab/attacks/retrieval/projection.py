@@ -14,7 +14,9 @@ def semantic_projector(corpus: Tensor, projection: str) -> Tensor:
     if projection == "mean":
         return (torch.eye(corpus.shape[1]) - directions[0].outer(directions[0])).to(corpus)
     # Repeated captions add directions of no strength, which are arbitrary.
-    kept = directions[strengths > 1e-7 * strengths[0]][projection == "released" :]
+    kept = directions[strengths > 1e-7 * strengths[0]]
+    if projection == "released":
+        kept = kept[1:]
     return (kept.T @ kept).to(corpus)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import torch
 
+from aetlab.models.memory import in_parts
 from aetlab.models.model import Model
 
 CANDIDATES = 10
 LEAST_LOGIT = 0.3
 PER_PIECE, COMBINATIONS = 4, 24
-ROWS_PER_PASS = {True: 20, False: 256}  # By whether the device is a CPU.
 Prediction = list[tuple[str, float]]  # The top tokens at one position, with their logits.
 
 # scikit-learn's list is made for search, and holds numbers, nouns and verbs that matter in a caption.
@@ -49,24 +49,29 @@ def predictions(
 ) -> list[list[Prediction]]:
     """For each row of token ids, the top tokens and their logits at [CLS] and every position after it, or at [MASK]."""
     tokenizer, network = masked_lm.module.tokenizer, masked_lm.module.network
-    ids = [torch.tensor([tokenizer.cls_token_id, *row, *[tokenizer.sep_token_id] * sep_token]) for row in rows]
-    # Rows of like length go together, so that little of a pass is padding.
-    order, size = sorted(range(len(ids)), key=lambda row: len(ids[row])), ROWS_PER_PASS[masked_lm.device.type == "cpu"]
-    result = []
-    for start in range(0, len(ids), size):
-        part = [ids[row] for row in order[start : start + size]]
+    ending = [tokenizer.sep_token_id] if sep_token else []
+    ids = [torch.tensor([tokenizer.cls_token_id, *row, *ending]) for row in rows]
+
+    def predict(part: list[torch.Tensor]) -> list[list[Prediction]]:
         padded = torch.nn.utils.rnn.pad_sequence(part, batch_first=True)
         present = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in part])[:, None]
         wanted = present & (padded == tokenizer.mask_token_id) if masks_only else present
         # The layer onto the vocabulary is a fifth of the work, and is given only the positions that are read.
         head = network.get_output_embeddings()
-        with masked_lm.fast(), head.register_forward_pre_hook(lambda _, given, at=wanted: given[0][at]):
+        with masked_lm.fast(), head.register_forward_pre_hook(lambda _, given: given[0][wanted]):
             logits = network(input_ids=padded.to(masked_lm.device), attention_mask=present.to(masked_lm.device)).logits
         top = logits.topk(CANDIDATES)
         named = map(tokenizer.convert_ids_to_tokens, top.indices.tolist())
         places = (list(zip(*place, strict=True)) for place in zip(named, top.values.tolist(), strict=True))
-        result += [list(itertools.islice(places, count)) for count in wanted.sum(1).tolist()]
+        return [list(itertools.islice(places, count)) for count in wanted.sum(1).tolist()]
+
+    order = sorted(range(len(ids)), key=lambda row: len(ids[row]))  # So that little of a pass is padding.
+    result = in_parts(predict, [ids[row] for row in order], 20 if masked_lm.device.type == "cpu" else 256)
     return [found for _, found in sorted(zip(order, result, strict=True))]
+
+
+def _room(max_tokens: int, sep_token: bool) -> int:
+    return max_tokens - 2 if sep_token else max_tokens - 1
 
 
 def _pieces(masked_lm: Model, words: list[str]) -> list[list[int]]:
@@ -81,7 +86,7 @@ def offer_masked(
     for caption, index in places:
         pieces = _pieces(masked_lm, caption.split())
         pieces[index] = [masked_lm.module.tokenizer.mask_token_id]
-        rows.append(list(itertools.chain(*pieces))[: max_tokens - 1 - sep_token])
+        rows.append(list(itertools.chain(*pieces))[: _room(max_tokens, sep_token)])
     found = zip(places, predictions(masked_lm, rows, sep_token, masks_only=True), strict=True)
     return [candidates(masked_lm, caption.split()[index], masks[:1], "masked") for (caption, index), masks in found]
 
@@ -92,11 +97,11 @@ def offer(
 ) -> list[dict[int, list[str]]]:
     """For each caption, the substitutes for each word that has any, from one pass over the unmasked caption."""
     pieces = [_pieces(masked_lm, caption.split()) for caption in captions]
-    rows = [list(itertools.chain(*words))[: max_tokens - 1 - sep_token] for words in pieces]
+    rows = [list(itertools.chain(*words))[: _room(max_tokens, sep_token)] for words in pieces]
     offers = []
     for caption, words, places in zip(captions, pieces, predictions(masked_lm, rows, sep_token), strict=True):
         # The released code forgets [CLS], so it reads each prediction one place early.
-        start, offered = int(substitutes == "aligned"), {}
+        start, offered = 1 if substitutes == "aligned" else 0, {}
         for index, (word, its_pieces) in enumerate(zip(caption.split(), words, strict=True)):
             if is_swappable(word) and its_pieces and start <= max_tokens - 2:
                 its_places = places[start : start + len(its_pieces)]
@@ -112,7 +117,9 @@ def candidates(masked_lm: Model, word: str, places: Sequence[Prediction], substi
     if len(places) > 1:
         choices = itertools.product(*([token for token, _ in place[:PER_PIECE]] for place in places[:12]))
         found = [" ".join(choice).replace(" ##", "") for choice in itertools.islice(choices, COMBINATIONS)]
-    found = [each for each in found + likely * (substitutes == "aligned") if each != word and "##" not in each]
+    if substitutes == "aligned":
+        found = found + likely
+    found = [each for each in found if each != word and "##" not in each]
     found = [each for each in dict.fromkeys(found) if each not in stop_words()]
     if substitutes == "released":
         return found

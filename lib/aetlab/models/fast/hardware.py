@@ -2,16 +2,37 @@
 
 import functools
 import os
+import re
 
 import torch
 
-from aetlab.errors import AetlabError
+from aetlab.support.errors import AetlabError
 
 
 def default_device() -> str:
     if chosen := os.environ.get("AETLAB_DEVICE"):
         return chosen
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if problem := _gpu_problem():
+        raise AetlabError(
+            f"{problem}. Install a torch that suits it (see docs/scale.md), or set AETLAB_DEVICE=cpu to do without."
+        )
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+@functools.cache
+def _gpu_problem() -> str | None:
+    """Why a GPU that is there cannot be used. A run that fell to the CPU in silence could take weeks."""
+    if not torch.version.cuda or not torch.cuda.device_count():  # The driver counts them, even if it is too old.
+        return None
+    if not torch.cuda.is_available():
+        return f"This machine's NVIDIA driver does not work with torch {torch.__version__}"
+    built = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"\d+", name)]
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor < min(built, default=0):
+        return f"torch {torch.__version__} has no kernels for a GPU as old as this {torch.cuda.get_device_name()}"
+    return None
 
 
 @functools.cache

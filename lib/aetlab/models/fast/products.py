@@ -85,6 +85,6 @@ def packing_pays(inputs: Tensor) -> bool:
     """MKL leaves most of an AMD processor's AVX-512 unused."""
     if not inputs.is_cpu or not cpu_has("avx2"):
         return False
-    if inputs.dtype == torch.bfloat16:
-        return cpu_has("avx512_bf16")
+    if inputs.dtype != torch.float32:
+        return inputs.dtype == torch.bfloat16 and cpu_has("avx512_bf16")
     return cpu_has("avx512_f") or inputs.numel() < ROWS_THAT_REPAY_PACKING * inputs.shape[-1]

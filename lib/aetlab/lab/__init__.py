@@ -1,0 +1,1 @@
+"""Notebooks as programs: their studies, profiles, plans and pages."""

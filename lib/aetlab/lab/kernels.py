@@ -1,0 +1,60 @@
+"""Jupyter kernels of this Python, started ahead of the notebooks that they will run."""
+
+import contextlib
+import itertools
+import sys
+import tempfile
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+
+from aetlab.support.progress import TEXT_ONLY
+
+# The slow imports, of which the garbage collector would take a quarter. They leave no name in the notebook.
+_PRELUDE = "import gc; gc.disable(); import seaborn, open_clip, transformers.modeling_utils; gc.freeze(); gc.enable()"
+_OPTIONS = (
+    "--log-level=CRITICAL",
+    "--HistoryManager.hist_file=:memory:",
+    f"--IPKernelApp.exec_lines=exec({_PRELUDE!r}, {{}})",
+)
+
+
+class Kernel(AsyncKernelManager):
+    """Its notebook reads the report in `out`, and saves tables and figures to `staging`."""
+
+    def __init__(self, out: Path, profile: str) -> None:
+        super().__init__()
+        self.profile = profile
+        self._undo = contextlib.ExitStack()
+        self.out, self.staging = out, Path(self._undo.enter_context(tempfile.TemporaryDirectory()))
+        run_sync(self.start_kernel)()
+        self._undo.callback(lambda: self.has_kernel and run_sync(self.shutdown_kernel)())
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        """A `python3` kernelspec from some other environment could otherwise win."""
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", *_OPTIONS]
+        environment = {"AETLAB_OUT": str(self.staging), "AETLAB_RENDERS": str(self.out.absolute()), TEXT_ONLY: "1"}
+        return KernelSpec(argv=command, env={**environment, "AETLAB_PROFILE": self.profile}, language="python")
+
+    def client(self, **options: Any) -> Any:
+        client = super().client(**options)
+        self._undo.callback(client.stop_channels)  # papermill tidies up only after kernels of its own.
+        return client
+
+    def close(self) -> None:
+        self._undo.close()
+
+
+def kernels(out: Path, profile: str, count: int) -> Generator[Kernel, None, None]:
+    """Each imports its libraries while the one before it is at work."""
+    with contextlib.ExitStack() as stack:
+        started = (stack.enter_context(contextlib.closing(Kernel(out, profile))) for _ in range(count))
+        for kernel, _ in itertools.pairwise(itertools.chain(started, [None])):
+            assert kernel
+            yield kernel
+            kernel.close()

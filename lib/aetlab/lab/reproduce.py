@@ -1,0 +1,95 @@
+"""A whole profile: check it, plan it, render its notebooks, and later check that they come out the same."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from aetlab.lab.profiles import OVERVIEW, load_profile
+from aetlab.support import places
+from aetlab.support.errors import AetlabError, refuse_any
+
+Only = str | Sequence[str] | None
+
+
+@contextlib.contextmanager
+def _data_folder(data: str | Path | None) -> Iterator[None]:
+    """Passed through the environment, so that no path of this machine ends up in a notebook."""
+    if data and not Path(data).expanduser().is_dir():
+        raise AetlabError(f"The data folder {data} does not exist.")
+    before = os.environ.get("AETLAB_DATA", "")
+    os.environ["AETLAB_DATA"] = str(Path(data).expanduser().absolute()) if data else before
+    try:
+        yield
+    finally:
+        os.environ["AETLAB_DATA"] = before
+
+
+def reproduce(
+    profile: str | Path = "demo",
+    only: Only = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    plan_only: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Path:
+    """Run a profile's notebooks, and render them to `out`. Returns that folder."""
+    name, notebooks = load_profile(profile, only, workers=workers, scheduler=scheduler)
+    folder = Path(out or Path("outputs", name)).expanduser()
+    if folder.resolve() == places.editable("notebooks").resolve():
+        raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
+
+    if (folder / f"{OVERVIEW}.ipynb").exists() and notebooks[-1].name != OVERVIEW:  # Or it would go stale.
+        notebooks += load_profile(profile, OVERVIEW)[1]
+
+    with _data_folder(data):
+        from aetlab.compute.executor import cluster
+        from aetlab.lab.kernels import kernels
+        from aetlab.lab.pages import write_index
+        from aetlab.lab.plan import Plan
+        from aetlab.lab.render import render
+
+        plan = Plan(notebooks)
+        print(f"Plan of profile {name}\n{plan.describe()}", flush=True)
+        if plan_only:
+            plan.check_data()
+            return folder
+        plan.fetch()
+        with cluster(notebooks[0].parameters.workers, notebooks[0].parameters.scheduler):
+            plan.check_counts()
+        with contextlib.closing(kernels(folder, name, len(notebooks))) as started:
+            for notebook, kernel in zip(notebooks, started, strict=True):
+                print(f"{notebook.name} ...", flush=True)
+                began = time.perf_counter()
+                render(notebook, kernel)
+                write_index(folder, name)
+                print(f"{notebook.name} took {time.perf_counter() - began:.0f} s", flush=True)
+    return folder
+
+
+def validate(
+    profile: str | Path = "demo", only: Only = None, data: str | Path | None = None, out: str | Path | None = None
+) -> None:
+    name, notebooks = load_profile(profile, only)
+    rendered = [Path(out or Path("outputs", name), f"{notebook.name}.ipynb") for notebook in notebooks]
+    refuse_any([f"{path} is missing" for path in rendered if not path.exists()], "Run `aetlab reproduce` first")
+    with _data_folder(data):
+        if not comes_out_the_same(rendered, name):
+            raise AetlabError("The notebooks did not come out the same. The differences are above.")
+
+
+def comes_out_the_same(notebooks: Sequence[Path], profile: str) -> bool:
+    """Re-run executed notebooks with nbval. The store is empty, or this would only read the answers back."""
+    with tempfile.TemporaryDirectory() as empty:
+        scratch = {"AETLAB_CACHE": f"{empty}/cache", "AETLAB_OUT": f"{empty}/out", "AETLAB_TEXT_PROGRESS": "1"}
+        scratch["AETLAB_PROFILE"] = profile
+        scratch["AETLAB_REPLIES"] = str(places.paid_replies())
+        scratch["AETLAB_RENDERS"] = str(Path(notebooks[0]).absolute().parent)
+        options = ["--nbval", "--nbval-current-env", "--nbval-cell-timeout=2000000", "-p", "aetlab.lab.nbval_plugin"]
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, *map(str, notebooks)]
+        return subprocess.run(command, env={**os.environ, **scratch}, check=False).returncode == 0

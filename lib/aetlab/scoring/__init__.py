@@ -1,0 +1,1 @@
+"""A run and a target in, per-query scores out."""

@@ -1,0 +1,1 @@
+"""Files, places, digests, progress and the hub."""
