@@ -31,4 +31,4 @@ notebooks:
     targets: [clip-vit-b32, clip-vit-b16, siglip-b16, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]
     foreground_model: timm:vit_small_patch16_224.dino  # The paper's.
     region_weightings: [[1.0, 1.0], [1.1, 0.9], [1.2, 0.8], [1.3, 0.7], [1.4, 0.6], [1.5, 0.5]]
-  09_audit: {model: siglip-b16, steps: null, step_counts: [3, 6], example_data: demo}
+  09_audit: {model: siglip-b16, surrogate: clip-vit-b32, attacks: [], steps: null, step_counts: [3, 6], example_data: demo}

@@ -55,4 +55,4 @@ notebooks:
     foreground_model: timm:vit_small_patch16_224.dino
     region_weightings: [[1.0, 1.0], [1.1, 0.9], [1.2, 0.8], [1.3, 0.7], [1.4, 0.6], [1.5, 0.5]]
     ablation_limit: null
-  09_audit: {model: clip-vit-b16, surrogate: albef, limit: 100, steps: null, step_counts: [3, 6], baseline: framed}
+  09_audit: {model: clip-vit-b16, surrogate: albef, attacks: [], limit: 100, steps: null, step_counts: [3, 6], baseline: framed}

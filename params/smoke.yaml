@@ -21,4 +21,4 @@ notebooks:
     steps: 5
     step_size: null
     ablation_limit: 6
-  09_audit: {model: tiny-siglip, surrogate: tiny-clip, limit: 3, step_size: null, step_counts: [1]}
+  09_audit: {model: tiny-siglip, surrogate: tiny-clip, limit: 3, step_size: null, step_counts: [1], attacks: [swift, sga, noise]}

@@ -67,8 +67,18 @@ def defined_in(number):
     cells = ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
     kinds = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
     kept = [node for node in ast.parse("\n".join(cells)).body if isinstance(node, kinds)]
-    exec(compile(ast.Module(kept, []), path.name, "exec"), namespace := {})
+    exec(compile(ast.Module(kept, []), path.name, "exec"), namespace := {"__name__": "__main__"})
     return SimpleNamespace(**namespace)
+
+
+def run_notebook(number, **given):
+    """In this process, with `given` set after its parameters cell. Returns its variables."""
+    (path,), variables = places.shipped("notebooks").glob(f"{number}_*.ipynb"), {"__name__": "__main__"}
+    for cell in json.loads(path.read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), variables)
+            variables |= given if "parameters" in cell["metadata"].get("tags", ()) else {}
+    return variables
 
 
 SMALL = {"sources": "tiny-clip", "targets": "tiny-siglip", "masked_lm": "tiny-bert", "limit": 2, "steps": 1}

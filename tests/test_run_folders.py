@@ -19,7 +19,7 @@ def test_a_released_run_opens_and_scores_as_it_did(name, target, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     aetlab.evaluate(folder, target)
     now, then = (pd.read_csv(each / "queries.csv") for each in (folder, RELEASED / name))
-    pd.testing.assert_frame_equal(now, then, atol=1e-4)
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-4)
     assert aetlab.compare(folder, RELEASED / name).data["value"].abs().max() < 0.01
     aetlab.evaluate(folder, "tiny-clip")
     assert set(pd.read_csv(folder / "results.csv")["target"]) == {target, "tiny-clip"}

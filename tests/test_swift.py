@@ -72,7 +72,7 @@ def test_the_wide_search_finds_the_best_of_all_its_candidates():
     [
         ("swift", "tiny-clip", 12),
         ("swift", "tiny-vit", 10),
-        ("swift-max", "tiny-clip", 100),
+        ("swift-max", "tiny-clip", 250),
         ("swift-max", "tiny-vit", 100),
     ],
 )

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,28 @@ from aetlab.attacks.recipes import AttackLike
 from aetlab.attacks.settings import listed
 from aetlab.compute.executor import executor
 from aetlab.data.defences import parse_defence
+from aetlab.data.labels import given_classes
 from aetlab.models.loading import ModelLike, model_for
 from aetlab.models.model import Model
 from aetlab.report.evaluation import Evaluation, headline
 from aetlab.report.tables import Table
+from aetlab.runs.classes import checked_templates
 from aetlab.runs.craft import craft
 from aetlab.runs.folder import check_out, holding, still_holds, write_run
 from aetlab.runs.job import DataLike, Job
 from aetlab.runs.prepared import Prepared
 from aetlab.runs.reading import read_run
 from aetlab.runs.run import COSTS, FORMAT, Pair, Run, environment
-from aetlab.scoring.score import score
+from aetlab.scoring.score import Scoring, score
 from aetlab.stats.measures import standard_metrics
 from aetlab.stats.metrics import differences
 from aetlab.store.entries import Store
-from aetlab.support.errors import AetlabError
+from aetlab.support.errors import AetlabError, unknown
 from aetlab.support.hashing import digest
 from aetlab.support.interrupts import finishing_imports
+
+Names = str | Path | Sequence[str] | None
+Scored = Evaluation | str | Path
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +53,19 @@ def attack(
     out: str | Path | None = None,
     images: str | Path | None = None,
     batch_size: int | None = None,
+    classes: Names = None,
+    templates: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Run:
     """Attack `limit` images of `data`, from `offset` on, using the source model. Stored work is reused.
 
     `attack` is a name, `module:function` or a function. `settings` override its defaults, as in
     `eps="4/255"`. With `out`, the pairs are also written to that folder. Several sources are an ensemble.
+    `classes` names the labels' indices, and `templates` are a dual encoder's prompts for those names.
     """
-    return run_job(Job(data, source, configured(attack, settings), limit, offset, seed, images), out, batch_size)
+    naming = given_classes(classes), checked_templates(templates)
+    job = Job(data, source, configured(attack, settings), limit, offset, seed, images, *naming)
+    return run_job(job, out, batch_size)
 
 
 @finishing_imports
@@ -62,11 +73,11 @@ def run_job(job: Job, out: str | Path | None = None, batch_size: int | None = No
     if batch_size is not None and batch_size < 1:
         raise AetlabError(f"The batch size must be 1 or more, not {batch_size}.")
     prepared = Prepared(job, Store())
-    examples, folder = prepared.dataset.select(job.limit, job.offset), Path(out).expanduser() if out else None
+    folder = Path(out).expanduser() if out else None
     if folder:
         check_out(folder, prepared.dataset)
     with holding(folder) if folder else contextlib.nullcontext():
-        pairs = craft(prepared, examples, batch_size)
+        pairs = craft(prepared, prepared.examples, batch_size)
         run = Run(prepared.dataset, prepared.frame, pairs, _record(prepared, job.offset, pairs, folder), folder)
         if folder:
             write_run(run, folder)
@@ -79,6 +90,7 @@ def _record(job: Prepared, offset: int, pairs: Sequence[Pair], folder: Path | No
     relative = {
         part: os.path.relpath(Path(place).resolve(), folder.resolve()) for part, place in paths.items() if folder
     }
+    data = {"digest": job.dataset.digest, "images": len(job.dataset), "reading": job.dataset.reading}
     return {
         "aetlab_format": FORMAT,
         "task": job.task,
@@ -89,9 +101,10 @@ def _record(job: Prepared, offset: int, pairs: Sequence[Pair], folder: Path | No
         "source_weights": job.source.origin,
         "helper_weights": {name: model.origin for name, model in job.helpers.items()},
         "frame": vars(job.frame),
-        "classes": job.classes,
+        **job.naming,
+        "alone": job.meets_gallery,
         "projection_keeps": job.dimensions_kept(),
-        "data": {"origin": origin, "relative": relative, "digest": job.dataset.digest, "images": len(job.dataset)},
+        "data": {"origin": origin, "relative": relative, **data},
         "attacked": {"offset": offset, "images": len(pairs)},
         "per_image": {name: float(np.mean([pair.cost[name] for pair in pairs])) for name in COSTS},
         **pairs[0].made_by,
@@ -110,13 +123,18 @@ def evaluate(
     defence: str | None = None,
     eps: float | str | None = None,
     substitutes: str | None = None,
+    classes: Names = None,
+    templates: str | Sequence[str] | None = None,
+    alone: bool = False,
 ) -> Evaluation:
     """Score a run, or a folder of pairs, on each target. A folder also gets results.csv and queries.csv.
 
     `data`, `eps` and `substitutes` give the gallery and the budget of pairs that another program made.
     `defence`, such as "jpeg:75", is applied to the attacked images and their clean ones, and nothing is written.
+    Nor is it with `alone`, which ranks each image among clean ones only, as `apgd` and `square` always are.
     """
-    cleaning = parse_defence(defence) if defence else None
+    naming = given_classes(classes), checked_templates(templates)
+    how = Scoring(baseline, shortlist, parse_defence(defence) if defence else None, alone, *naming)
     if shortlist is not None and shortlist < 10:
         raise AetlabError(f"A shortlist of {shortlist} is too short to give ranks up to 10.")
     folder = run.folder if isinstance(run, Run) else Path(run).expanduser()
@@ -124,11 +142,11 @@ def evaluate(
         if not isinstance(run, Run):
             run = read_run(Path(run).expanduser(), data, images, eps=eps, substitutes=substitutes)
         models = [model_for(target, run.dataset.name) for target in listed(targets)]
-        queries = score(run, models, baseline, shortlist, Store(), cleaning)
-        evaluation = Evaluation(queries, _scoring_record(run, models, baseline, defence))
+        queries, notes = score(run, models, replace(how, alone=alone or run.record.get("alone", False)), Store())
+        evaluation = Evaluation(queries, {**_scoring_record(run, models, baseline, defence), "notes": notes})
         if folder and not still_holds(folder, run):
             log.warning("%s holds another run by now, so these scores are not saved there.", folder)
-        elif folder and not defence:
+        elif folder and not defence and not alone:
             evaluation.save(folder)
     return evaluation
 
@@ -151,18 +169,49 @@ def _scoring_record(run: Run, models: Sequence[Model], baseline: str, defence: s
     }
 
 
-def compare(first: Evaluation | str | Path, second: Evaluation | str | Path) -> Table:
-    """First minus second, on the images and targets that both have. `.data` holds every metric."""
-    a, b = (each if isinstance(each, Evaluation) else Evaluation.read(Path(each)) for each in (first, second))
+def compare(first: Scored, second: Scored | None = None, targets: str | Sequence[str] | None = None) -> Table:
+    """First minus second, on the images and targets that both have. `.data` holds every metric.
+
+    `targets` names two models to compare instead: the first as scored in `first`, minus the second as scored in
+    `second`, or in `first` too.
+    """
+    if second is None and not targets:
+        raise AetlabError("Give two runs to compare, or two models as targets (--targets A,B).")
+    a, b = (each if isinstance(each, Evaluation) else Evaluation.read(Path(each)) for each in (first, second or first))
     if any(a.record[key] != b.record[key] for key in ("data_digest", "baseline", "task")):
         raise AetlabError("The two runs were scored on different data or baselines, so they cannot be paired.")
+    titles = [a.title, b.title]
+    if titles[0] == titles[1] and not targets:
+        titles = [
+            f"{each.title} ({Path(place).name if isinstance(place, str | Path) else order})"
+            for each, place, order in zip((a, b), (first, second), ("first", "second"), strict=True)
+        ]
+    ours, theirs = _two_models(a, b, listed(targets)) if targets else _same_models(a, b)
+    if not len(common := np.intersect1d(ours["image"], theirs["image"])):
+        raise AetlabError("The two runs have no image in common.")
+    rates, continuous = standard_metrics(a.queries)
+    gaps = differences(ours, theirs, [metric for metric in (*rates, *continuous) if targets or "clean" not in metric])
+    what = " minus ".join(titles)
+    if targets:
+        what = " minus ".join(f"{name} under {title}" for name, title in zip(listed(targets), titles, strict=True))
+    size = f"{len(common)} images of {a.record['data']}"
+    return headline(gaps, f"{what}, paired on {size}. Points, 95% interval, queries.")
+
+
+def _same_models(a: Evaluation, b: Evaluation) -> tuple[pd.DataFrame, pd.DataFrame]:
     theirs = {name: origin["weights"] for name, origin in b.record["targets"].items()}
     shared = [name for name, origin in a.record["targets"].items() if theirs.get(name) == origin["weights"]]
-    common = np.intersect1d(a.queries["image"], b.queries["image"])
-    if not shared or not len(common):
-        raise AetlabError(f"The two runs have no {'image' if shared else 'target'} in common.")
-    rates, continuous = standard_metrics(a.queries)
-    queries: pd.DataFrame = a.queries[a.queries["target"].isin(shared)]
-    gaps = differences(queries, b.queries, [metric for metric in (*rates, *continuous) if "clean" not in metric])
-    size = f"{len(common)} images of {a.record['data']}"
-    return headline(gaps, f"{a.title} minus {b.title}, paired on {size}. Points, 95% interval, queries.")
+    if not shared:
+        raise AetlabError("The two runs have no target in common. To compare two models, name them: --targets A,B.")
+    return a.queries[a.queries["target"].isin(shared)], b.queries
+
+
+def _two_models(a: Evaluation, b: Evaluation, names: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if len(names) != 2:
+        raise AetlabError(f"Name two targets to compare, not {list(names)}.")
+    sides = []
+    for name, scored in zip(names, (a, b), strict=True):
+        if name not in scored.record["targets"]:
+            raise unknown(f"target of {scored.title}", name, scored.record["targets"], "Or evaluate it first.")
+        sides.append(scored.queries[scored.queries["target"] == name].assign(target=" − ".join(names)))
+    return sides[0], sides[1]

@@ -30,10 +30,16 @@ def _parser() -> argparse.ArgumentParser:
         add("--workers", type=int, metavar="N", help="start N local Dask workers, one for each GPU")
         add("--scheduler", metavar="ADDRESS", help="join a running Dask cluster")
 
+    def class_options(add: Any) -> None:
+        add("--classes", metavar="A,B|FILE", help="names for the labels' indices, if the model and the data have none")
+        add("--template", action="append", dest="templates", metavar="TEXT", help="a dual encoder's prompt, with {}")
+
     add = command("attack", _attack, "craft adversarial examples on a source model")
     add("data", metavar="DATA", help="an annotation file, a folder, or demo, flickr30k or coco")
     add("--source", required=True, metavar="MODEL", help=f"{MODELS}; a,b is an ensemble")
-    add("--attack", required=True, metavar="NAME", help="swift, sa-aet, fapa, ..., or your own as module:function")
+    add(
+        "--attack", required=True, metavar="NAME", help="swift, sa-aet, fapa, apgd, ..., or your own as module:function"
+    )
     add("--out", required=True, metavar="DIR", help="where images/ and pairs.json go")
     add("--limit", type=int, metavar="N", help="attack N images (default: all)")
     add("--offset", type=int, default=0, metavar="K", help="skip the first K images")
@@ -41,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="for example eps=4/255")
     add("--images", metavar="DIR", help=IMAGES)
     add("--batch-size", type=int, metavar="N", help="images attacked at once (default: by memory)")
+    class_options(add)
     cluster_options(add)
 
     add = command("evaluate", _evaluate, "score saved examples on target models, and write results.csv")
@@ -57,11 +64,13 @@ def _parser() -> argparse.ArgumentParser:
         help="clean is the source's crop, or the whole photo",
     )
     add("--shortlist", type=int, metavar="K", help="how many items ALBEF, TCL and BLIP rerank")
+    class_options(add)
     cluster_options(add)
 
     add = command("compare", _compare, "paired differences between two evaluated runs: first minus second")
     add("first", metavar="DIR")
-    add("second", metavar="DIR")
+    add("second", metavar="DIR", nargs="?")
+    add("--targets", metavar="A,B", help="compare two models instead: A in the first run, B in the second or the same")
 
     for name, run, summary in [
         ("reproduce", _reproduce, "run the notebooks and render them"),
@@ -112,19 +121,23 @@ def _check_counts(options: dict[str, Any]) -> None:
 
 def _need_folders(*names: str) -> None:
     missing = [f"{name} is not a folder" for name in names if not Path(name).expanduser().is_dir()]
-    refuse_any(missing, "Give what `aetlab attack ... --out DIR` wrote")
+    refuse_any(missing, "Give what `aetlab attack ... --out DIR` wrote, or a folder of images")
 
 
 def _attack(workers: int | None, scheduler: str | None, out: str, batch_size: int | None, **options: Any) -> None:
     from aetlab.attacks.choosing import configured
+    from aetlab.data.labels import given_classes
     from aetlab.runs.job import Job
 
     recipe = configured(options.pop("attack"), _settings(options.pop("set")))
     member_names(options["source"])
+    options["classes"] = given_classes(options["classes"])
     options["data"] = aetlab.load_data(options["data"], options["images"])
 
     from aetlab.api import run_job
+    from aetlab.runs.classes import checked_templates
 
+    options["templates"] = checked_templates(options["templates"])
     with aetlab.cluster(workers, scheduler):
         run = run_job(Job(recipe=recipe, **options), out, batch_size)
     cost = "{gradient_passes:g} gradient and {forward_passes:.3g} forward passes, {seconds:.1f} s"
@@ -138,9 +151,9 @@ def _evaluate(workers: int | None, scheduler: str | None, **options: Any) -> Non
         print(aetlab.evaluate(**options))
 
 
-def _compare(first: str, second: str) -> None:
-    _need_folders(first, second)
-    print(aetlab.compare(first, second))
+def _compare(first: str, second: str | None, targets: str | None) -> None:
+    _need_folders(first, second or first)
+    print(aetlab.compare(first, second, targets))
 
 
 def _reproduce(**options: Any) -> None:

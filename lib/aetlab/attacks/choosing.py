@@ -15,8 +15,19 @@ from aetlab.attacks.settings import Settings, validated
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, unknown
 
-PROVIDED = ("draws", "earlier", "projector", "seed")  # Besides settings, a stage may ask for these by name.
-_TAKEN = ("data", "source", "attack", "limit", "offset", "out", "images", "batch_size")  # By `aetlab.attack`.
+PROVIDED = ("draws", "earlier", "gallery", "projector", "seed")  # Besides settings, a stage may ask for these by name.
+_TAKEN = (
+    "data",
+    "source",
+    "attack",
+    "limit",
+    "offset",
+    "out",
+    "images",
+    "batch_size",
+    "classes",
+    "templates",
+)  # By `aetlab.attack`.
 
 
 def attack_name(attack: AttackLike) -> str:
@@ -60,7 +71,7 @@ def _own(attack: AttackLike) -> Recipe:
         if parameter.kind is parameter.VAR_KEYWORD:
             settings = {"steps": 10, "step_size": 2 / 255, **settings}
         elif name == "projector":
-            settings = {"projection": "released", "corpus_share": 0.4, **settings}
+            settings = {"projection": "auto", "corpus_share": 0.4, **settings}
         elif name not in PROVIDED:
             fallback = settings.get(name, ATTACKS["sga"].settings.get(name, parameter.empty))
             settings[name] = fallback if parameter.default is parameter.empty else parameter.default

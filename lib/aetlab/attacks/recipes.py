@@ -24,6 +24,7 @@ class Recipe:
     name: str = ""
     in_papers: bool = True
     needs_vit: bool = False
+    white_box: bool = False  # It stops at an image once that is broken, so its passes are at most those planned.
     keeps: tuple[str, ...] = ()  # Settings that a notebook's shared parameters do not reach.
     chosen: tuple[str, ...] = ()  # Settings that a user asked for, which it must therefore have.
     for_classifiers: "Recipe | None" = None  # The other form of an attack that does both tasks.
@@ -117,6 +118,14 @@ def _swift(steps: int, classifier_steps: int) -> Recipe:
     return replace(pairs, for_classifiers=labels)
 
 
+def _white_box(passes: Cost, name: str, **settings: Any) -> Recipe:
+    # It stops by the model's own answers, which must be those that scoring will get.
+    shared = {"precision": "float32", "through": "none", "repeats": 8, **settings}
+    traits: dict[str, Any] = {"in_papers": False, "white_box": True, "keeps": ("steps", "precision")}
+    pairs, labels = (_built_in(task, passes, (f"white_box.{name}:{name}",), **traits) for task in DEFAULT_EPS)
+    return replace(pairs.but(**shared), for_classifiers=labels.but(**shared))
+
+
 ATTACKS = {
     "pgd": _retrieval(_and_a_clean_pass, "retrieval.baselines:pgd").but(**_STEPS),
     "bert-attack": _retrieval(no_passes, _BERT_ATTACK).but(**_WORDS),
@@ -126,7 +135,7 @@ ATTACKS = {
     ),
     "sga": _SGA,
     "dra": _DRA,
-    "sa-aet": _DRA.but(triangle="A", clip_trials=True, projection="released"),
+    "sa-aet": _DRA.but(triangle="A", clip_trials=True, projection="auto"),
     "fgsm": _FGSM,
     "bim": _FGSM.but(**_STEPS),
     "mi": _FGSM.but(**_STEPS, momentum=1.0),
@@ -143,7 +152,9 @@ ATTACKS = {
         swap_regions=False,
     ),
     "swift": _swift(12, classifier_steps=10),
-    "swift-max": _swift(100, classifier_steps=100),
+    "swift-max": _swift(250, classifier_steps=100),
+    "apgd": _white_box(lambda each: ((each["steps"] + 1) * (each["rivals"] + 1), 1), "apgd", steps=100, rivals=9),
+    "square": _white_box(lambda each: (0, each["queries"] + 1), "square", queries=5000),
     "noise": _retrieval(
         no_passes,
         "control:noise",
@@ -154,4 +165,5 @@ ATTACKS = {
 
 
 def attacks_for(task: str) -> list[str]:
-    return [name for name, recipe in ATTACKS.items() if recipe.for_task(task).task == task]
+    """Those that are meant to transfer."""
+    return [name for name, recipe in ATTACKS.items() if recipe.for_task(task).task == task and not recipe.white_box]

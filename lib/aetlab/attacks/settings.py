@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from aetlab.data.defences import parse_defence
 from aetlab.models.names import parse_model_name
 from aetlab.support.errors import AetlabError, unknown
 
@@ -102,7 +103,7 @@ class Settings(SharedSettings):
     clip_trials: bool | None = None
     scales: Annotated[tuple[Annotated[Number, Field(ge=0.1, le=4)], ...], Listed] | None = None
     noise: Annotated[Number, AfterValidator(_pixel_scale)] | None = None
-    projection: Literal["none", "released", "mean", "paper"] | None = None
+    projection: Literal["auto", "none", "released", "mean", "paper"] | None = None
     corpus_share: Share | None = None
     text_weights: TextWeights | None = None
     words_searched: Count | None = None
@@ -121,6 +122,10 @@ class Settings(SharedSettings):
     crops: Annotated[Count, Field(le=100)] | None = None
     crop_area: Annotated[tuple[Share, Share], Listed] | None = None
     image_term: Number | None = None
+    rivals: Annotated[int, Field(ge=0, le=1000)] | None = None
+    queries: Annotated[Count, Field(le=1_000_000)] | None = None
+    repeats: Annotated[Count, Field(le=1000)] | None = None
+    through: Annotated[str, checked_by(lambda name: name == "none" or parse_defence(name))] | None = None
 
 
 def _brief(value: object) -> str:

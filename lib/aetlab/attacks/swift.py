@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aetlab.attacks.classification.hooks import lean_last_block
+from aetlab.attacks.classification.losses import cross_entropy
 from aetlab.attacks.draws import Draws
 from aetlab.attacks.retrieval.evolution import away_from_captions
 from aetlab.attacks.retrieval.projection import projected
@@ -14,7 +15,7 @@ from aetlab.attacks.step import Adversarial, Ball, Captions, Loss, ascend, gradi
 from aetlab.attacks.views import random_crops
 from aetlab.models.model import Model
 
-STRIDE = 2.6  # A step is eps × this / √steps: three quarters of eps for 12 steps, and a quarter for 100.
+STRIDE = 2.6  # A step is eps × this / √steps: three quarters of eps for 12 steps, and a sixth for 250.
 
 
 def _ascend_over_crops(
@@ -90,7 +91,7 @@ def away_from_label(
     """Raise a classifier's cross-entropy."""
 
     def loss(views: Tensor, rows: Tensor) -> Tensor:
-        return F.cross_entropy(model.logits(views), rows, reduction="none")
+        return cross_entropy(model.logits(views), rows)
 
     with lean_last_block(model):
         return _ascend_over_crops(

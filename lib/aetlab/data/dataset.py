@@ -1,9 +1,11 @@
 """A checked set of photos with captions, class labels or both."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from aetlab.data.images import Photo
+from aetlab.data.viewing import VIEWER
 from aetlab.support.errors import AetlabError
 from aetlab.support.hashing import digest
 
@@ -24,6 +26,7 @@ class Example:
     captions: tuple[str, ...] = ()
     label: int | None = None
     written: tuple[str, ...] = ()  # The captions before cleaning, as references for captioning.
+    class_name: str = ""  # The label as it was written, in a set that names its classes.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Dataset:
     name: str  # What tables call it.
     origin: dict[str, str | None]  # The arguments that make `load_data` find it again.
     examples: tuple[Example, ...]
+    reading: str = VIEWER
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -64,4 +68,20 @@ class Dataset:
                 f"{self.name} has {len(self)} images, so limit {limit} and offset {offset} select none. "
                 f"Give a limit of 1 or more and an offset from 0 to {len(self) - 1}."
             )
-        return {index: self.examples[index] for index in range(len(self))[offset:][:limit]}
+        return {index: self.examples[index] for index in sorted(self.order[offset:][:limit])}
+
+    @cached_property
+    def order(self) -> list[int]:
+        """In which images are taken. A set that is sorted by class gives one of each in turn, shuffled by content."""
+        everything = list(range(len(self)))
+        classes = [list(run) for _, run in itertools.groupby(everything, lambda index: self.examples[index].label)]
+        is_sorted = len(classes) == len({each.label for each in self.examples})
+        if self.captions or not is_sorted or len(classes) in (1, len(self)):
+            return everything
+        turns: dict[int, tuple[int, str]] = {}
+        for members in classes:
+            shuffled = sorted(members, key=lambda index: self.examples[index].photo.digest)
+            turns |= {
+                index: (turn, digest(self.examples[shuffled[0]].photo.digest)) for turn, index in enumerate(shuffled)
+            }
+        return sorted(everything, key=turns.__getitem__)

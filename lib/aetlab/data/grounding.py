@@ -13,7 +13,7 @@ import pandas as pd
 
 from aetlab.data.dataset import Dataset, clean_caption
 from aetlab.data.embedded import annotations, load_embedded
-from aetlab.data.loading import checked_examples, find_data
+from aetlab.data.loading import checked_examples, find_data, usual_reading
 from aetlab.data.readers import read_annotations
 from aetlab.support.errors import AetlabError, refuse_any
 from aetlab.support.files import read_json
@@ -68,10 +68,11 @@ def load_grounding(data: Any, images: str | Path | None = None) -> tuple[Dataset
         if not each.text or len(each.box) != 4 or min(each.box[2:]) <= 0
     ]
     refuse_any(problems, folder)
-    examples = checked_examples(folder, records, Path(images).absolute() if images else folder)
+    examples = checked_examples(folder, records, Path(images).absolute() if images else folder, usual_reading(data))
     ids = [_image_id(example.name) or 0 for example in examples]
     scenes = [Scene(expressions[image], np.array(proposals[image], float)) for image in ids]
-    return Dataset(folder.name, {"data": str(folder), "images": str(images) if images else None}, examples), scenes
+    origin = {"data": str(folder), "images": str(images) if images else None}
+    return Dataset(folder.name, origin, examples, usual_reading(data)), scenes
 
 
 def _image_id(name: str) -> int | None:

@@ -5,10 +5,12 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
 
+from aetlab.data import viewing
 from aetlab.support.errors import AetlabError
 from aetlab.support.hashing import digest, file_digest
 
@@ -44,6 +46,25 @@ class Frame:
         return _centre(image.resize((width, height), self.resample), self.size, self.size)
 
 
+@dataclass(frozen=True)
+class Padded(Frame):
+    """The whole photo, with borders of the colour `fill`."""
+
+    fill: tuple[int, ...] = (0, 0, 0)
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        width, height = (max(1, round(side * self.size / max(image.size))) for side in image.size)
+        square = Image.new("RGB", (self.size, self.size), self.fill)
+        square.paste(
+            image.resize((width, height), self.resample), ((self.size - width) // 2, (self.size - height) // 2)
+        )
+        return square
+
+
+def saved_frame(fields: dict[str, Any]) -> Frame:
+    return Padded(**{**fields, "fill": tuple(fields["fill"])}) if "fill" in fields else Frame(**fields)
+
+
 def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
     if image.size == (width, height):
         return image
@@ -60,35 +81,37 @@ class Photo:
     size: tuple[int, int]
     box: tuple[int, int, int, int] | None = None
     changes: tuple[Callable[[Image.Image], Image.Image], ...] = ()
+    reading: str = viewing.UNMANAGED  # Any other only where it gives this file other pixels.
 
     @classmethod
-    def checked(cls, path: Path) -> "Photo":
+    def checked(cls, path: Path, reading: str = viewing.VIEWER) -> "Photo":
         try:
             now = path.stat()
         except OSError as error:
             raise AetlabError(f"cannot be read as an image: {error}") from None
-        return cls._checked(path, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
+        return cls._checked(path, reading, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)
 
     @classmethod
     @functools.lru_cache(PHOTOS_REMEMBERED)  # Every sweep reads its data afresh, and few photos will have changed.
-    def _checked(cls, path: Path, *_changes_with: int) -> "Photo":
+    def _checked(cls, path: Path, reading: str, *_changes_with: int) -> "Photo":
         try:
             with Image.open(path, formats=FORMATS) as image:
                 width, height = image.size
                 if width * height > MOST_PIXELS:
                     raise ValueError(f"{width}×{height} is past the limit of {MOST_PIXELS:,} pixels")
-                if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-                    width, height = height, width
+                size, matters = viewing.size(image, reading), viewing.matters(image, reading)
                 image.draft(None, (1, 1))  # A JPEG decodes at an eighth of its size, and still shows damage.
                 image.load()
-            return cls(path, file_digest(path), (width, height))
+            if matters:
+                return cls(path, digest(file_digest(path), reading), size, reading=reading)
+            return cls(path, file_digest(path), size)
         except Image.UnidentifiedImageError:
             raise AetlabError(f"not an image in a known format ({', '.join(FORMATS)})") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise AetlabError(f"cannot be read as an image: {error}") from None
 
     def region(self, box: tuple[int, int, int, int]) -> "Photo":
-        return Photo(self.path, digest(self.digest, box), (box[2] - box[0], box[3] - box[1]), box)
+        return Photo(self.path, digest(self.digest, box), (box[2] - box[0], box[3] - box[1]), box, (), self.reading)
 
     def framed(self, frame: Frame) -> "Photo":
         return self if frame.keeps(self.size) else replace(self.through(frame), size=(frame.size, frame.size))
@@ -99,23 +122,12 @@ class Photo:
 
     def open(self) -> Image.Image:
         with Image.open(self.path, formats=FORMATS) as file:
-            image = _as_seen(ImageOps.exif_transpose(file))
+            image = viewing.as_rgb(file, self.reading)
         if self.box:
             image = image.crop(self.box)
         for change in self.changes:
             image = change(image)
         return image
-
-
-def _as_seen(image: Image.Image) -> Image.Image:
-    """8-bit RGB, as a viewer shows it. A plain `convert` clips 16-bit grey and uncovers hidden pixels."""
-    if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, dtype=np.float32)
-        white = 1 if image.mode == "F" and values.max() <= 1 else 255 if image.mode == "F" else 65535
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def stacked(images: Iterable[Image.Image]) -> np.ndarray:

@@ -2,16 +2,16 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from aetlab.data import hub
+from aetlab.data import hub, viewing
 from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.embedded import load_embedded
 from aetlab.data.images import Photo
-from aetlab.data.labels import class_index
+from aetlab.data.labels import read_labels
 from aetlab.data.readers import ANNOTATION_SUFFIXES, image_files, read_annotations, read_sidecars
 from aetlab.data.records import Record
 from aetlab.support import places
@@ -50,10 +50,11 @@ def find_data(data: str | Path) -> Path | None:
     raise unknown("data set", data, ["demo", *hub.HUB_SETS], hint)
 
 
-def load_data(data: str | Path | Dataset, images: str | Path | None = None) -> Dataset:
+def load_data(data: str | Path | Dataset, images: str | Path | None = None, reading: str | None = None) -> Dataset:
     """Load `demo`, `flickr30k`, `coco`, an annotation file or a folder.
 
-    `images` is the folder of the photos, if they are not beside or below the annotation file.
+    `images` is the folder of the photos, if they are not beside or below the annotation file. `reading` is one of
+    `data.viewing`'s. Unless it is given, a named benchmark is read as its authors read it.
     """
     if isinstance(data, Dataset):
         return data
@@ -72,7 +73,12 @@ def load_data(data: str | Path | Dataset, images: str | Path | None = None) -> D
     name = str(data) if re.fullmatch(r"[\w+-]+", str(data)) else folder.resolve().name
     if path.is_file() and name != data:
         name = f"{name}/{path.name}"
-    return Dataset(name, origin, checked_examples(path, _test_split(path, records), root or folder))
+    reading = reading or usual_reading(data)
+    return Dataset(name, origin, checked_examples(path, _test_split(path, records), root or folder, reading), reading)
+
+
+def usual_reading(data: object) -> str:
+    return viewing.PLAIN if data in (*hub.HUB_SETS, *_BY_HAND) else viewing.VIEWER
 
 
 def _read_folder(folder: Path) -> tuple[Path, list[Record]]:
@@ -107,14 +113,15 @@ def _test_split(path: Path, records: list[Record]) -> list[Record]:
 class _Finder:
     """Finds a photo by its path or, since most formats give a bare file name, anywhere below the root."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, names: set[str]) -> None:
+        self.root, self._listed = root, Counter(Path(name).name.lower() for name in names)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in image_files(self.root):
             index[path.name.lower()].append(path)
+            index[path.stem.lower()].append(path)  # Some files give no extension.
         return index
 
     def __call__(self, name: str) -> Path:
@@ -124,9 +131,12 @@ class _Finder:
         if wanted.name not in self._by_name and wanted.suffix == ".jpeg":
             wanted = wanted.with_suffix(".png")  # PNA's label file names the JPEGs that its PNGs were made from.
         namesakes = self._by_name.get(wanted.name, [])
-        matches = [path for path in namesakes if Path(str(path).lower()).parts[-len(wanted.parts) :] == wanted.parts]
+        folders = wanted.parts[:-1]
+        matches = [path for path in namesakes if Path(str(path).lower()).parts[-1 - len(folders) : -1] == folders]
         # A root that is the folder of photos itself stands for whatever folder the file names.
         matches = matches or [path for path in namesakes if path.parent == self.root]
+        if not matches and len(namesakes) == self._listed[Path(name).name.lower()] == 1:  # The name alone settles it.
+            matches = namesakes
         if len(matches) > 1:
             raise AetlabError(f"could be any of {', '.join(map(str, matches))}")
         if not matches:
@@ -134,23 +144,26 @@ class _Finder:
         return matches[0]
 
 
-def _label(rows: list[Record], captioned: bool) -> int | None:
-    try:
-        if len(labels := {class_index(row.label) for row in rows}) > 1:
-            raise AetlabError("has several labels")
-    except AetlabError:
-        if captioned:  # The set is still good for retrieval.
-            return None
-        raise
-    return labels.pop()
+def _label(rows: list[Record], labels: dict[str, tuple[int | None, str]], captioned: bool) -> tuple[int | None, str]:
+    found = {labels.get(row.label, (None, "")) for row in rows}
+    if len(found) == 1 and (None, "") not in found:
+        return found.pop()
+    if captioned:  # The set is still good for retrieval.
+        return None, ""
+    if len(found) > 1:
+        raise AetlabError("has several labels")
+    if not rows[0].label:
+        raise AetlabError("has neither a caption nor a label")
+    raise AetlabError(f"has the label '{rows[0].label}', which is no class index, as the others are")
 
 
-def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Example, ...]:
+def checked_examples(path: Path, records: list[Record], root: Path, reading: str) -> tuple[Example, ...]:
     if not records:
         raise AetlabError(f"{path} is empty: it lists no images.")
     if (count := len({record.image for record in records})) > MOST_IMAGES:
         raise AetlabError(f"{path} lists {count:,} images, past the limit of {MOST_IMAGES:,}.")
-    find = _Finder(root)
+    find = _Finder(root, {record.image for record in records})
+    labels = read_labels({record.label for record in records if record.label})
     captioned = any(record.captions is not None for record in records)
     problems: list[tuple[int, str]] = []
     by_file: dict[Path, list[int]] = defaultdict(list)
@@ -178,8 +191,8 @@ def checked_examples(path: Path, records: list[Record], root: Path) -> tuple[Exa
         rows = [records[index] for index in by_file[file]]
         written = tuple(str(text) for row in rows for text in row.captions or ())
         try:
-            photo, captions = Photo.checked(file), tuple(map(clean_caption, written))
-            return Example(rows[0].image, photo, captions, _label(rows, captioned), written)
+            photo, (label, class_name) = Photo.checked(file, reading), _label(rows, labels, captioned)
+            return Example(rows[0].image, photo, tuple(map(clean_caption, written)), label, written, class_name)
         except AetlabError as error:
             note(by_file[file][0], error)
             return None

@@ -10,10 +10,10 @@ from typing import Any
 # In order of preference, for files that have several.
 IMAGE_KEYS = (
     *("image", "filename", "file_name", "image_name", "image_path", "image_file", "img", "img_path"),
-    *("photo", "file", "path", "filepath", "file_path", "image_id"),
+    *("photo", "file", "path", "filepath", "file_path", "image_id", "imageid"),
 )
 CAPTION_KEYS = ("caption", "captions", "raw", "sentences", "sentence", "comment", "text", "description", "title")
-LABEL_KEYS = ("label", "class_id", "class", "target")
+LABEL_KEYS = ("label", "class_id", "class", "truelabel", "true_label", "predictionstring", "class_name", "target")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Record:
     where: str  # Its place in the file, for messages.
     image: str = ""
     captions: tuple[Any, ...] | None = None
-    label: Any = None
+    label: str = ""
     split: str = ""
     problem: str = ""
 
@@ -39,8 +39,17 @@ def record(where: str, fields: Iterable[tuple[str, Any]]) -> Record:
     if "filename" in named and named.get("filepath") and not str(named["filepath"]).endswith(image):
         image = f"{named['filepath']}/{image}"  # Karpathy's files give the folder apart.
     image = re.sub(r"#\d+$", "", image.strip().replace("\\", "/"))
-    label = next((named[key] for key in LABEL_KEYS if key in named), None)
-    return Record(where, image, _captions(pairs), label, str(named.get("split") or "").strip().lower())
+    return Record(where, image, _captions(pairs), _label(named), str(named.get("split") or "").strip().lower())
+
+
+def _label(named: dict[str, Any]) -> str:
+    key = next((key for key in LABEL_KEYS if key in named), "")
+    text = "" if named.get(key) is None else str(named[key]).strip()
+    if key == "predictionstring":  # Kaggle's ImageNet file: a WordNet id and a box for each object.
+        return text.partition(" ")[0]
+    if key == "truelabel" and "targetclass" in named and text.isdigit():  # The NIPS 2017 set counts from 1.
+        return str(int(text) - 1)
+    return text
 
 
 def _captions(pairs: list[tuple[str, Any]]) -> tuple[Any, ...] | None:

@@ -13,11 +13,14 @@ from aetlab.support.files import read_text
 
 DELIMITERS = "\t|;,"
 _IMAGE_NAME = rf"[^\t|;,\n]*({'|'.join(map(re.escape, SUFFIXES))})(\.\d)?(#\d+)?"
+_PATH_AND_LABEL = re.compile(rf"([^\t|;,]*(?:{'|'.join(map(re.escape, SUFFIXES))})) +(\d+|n\d{{8}})", re.IGNORECASE)
 _HEADER_WITHIN = 50  # Lines of title and notes that may stand above the table.
 
 
 def read_table(path: Path) -> Iterator[Record]:
     lines = read_text(path).split("\n")
+    if all(spaced := [_PATH_AND_LABEL.fullmatch(line.strip()) for line in lines if line.strip()]) and spaced:
+        lines = [_PATH_AND_LABEL.sub(r"\1\t\2", line.strip()) for line in lines]
     delimiter, header, start = _layout(path, lines)
     for number, cells in _rows(path, lines, delimiter, start):
         if not any(cells) or [field_name(cell) for cell in cells] == header:
@@ -45,14 +48,17 @@ def _layout(path: Path, lines: list[str]) -> tuple[str, list[str], int]:
                 return delimiter, names, index + 1
         if first := re.match(rf'{_IMAGE_NAME}"? *([{DELIMITERS}])(.*)', line, re.IGNORECASE):
             delimiter, rest = first.group(4, 5)
-            if rest.strip(' "').isdigit():
+            if re.fullmatch(r"\d+|n\d{8}", rest.strip(' "')):
                 return delimiter, ["image", "label"], index
             if len(next(csv.reader([rest.rstrip(delimiter)], delimiter=delimiter), [])) <= 1:
                 return delimiter, ["image", "caption"], index
             break
+    rows = [re.split(f"[{DELIMITERS}]", line.strip()) for line in lines[:_HEADER_WITHIN] if line.strip()]
+    seen = next((row for row in rows if len(row) > 1), rows[0] if rows else [])
     raise AetlabError(
-        f"{path}: found no header row. Name one column for the image ({', '.join(IMAGE_KEYS[:3])}) and one "
-        "for its caption or label, separated by commas, semicolons, tabs or bars."
+        f"{path}: found no header row. The columns seen are {[cell[:40] for cell in seen[:20]]}. Name one for the "
+        f"image ({', '.join(IMAGE_KEYS[:3])}) and one for its caption or label, separated by commas, semicolons, tabs "
+        "or bars."
     )
 
 

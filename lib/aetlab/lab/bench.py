@@ -64,7 +64,7 @@ def _cold_run(job: Prepared, count: int) -> tuple[float, float, float]:
     job.source.forget_captions()
     offer.cache_clear()
     began = time.perf_counter()
-    pairs = craft(job, job.dataset.select(count))
+    pairs = craft(job, dict(list(job.examples.items())[:count]))
     seconds = (time.perf_counter() - began) / len(pairs)
     return seconds, pairs[0].cost["gradient_passes"], pairs[0].cost["forward_passes"]
 
@@ -74,7 +74,7 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
     rates: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
-        task = facts(model, store).task
+        task = facts(model, store).task if dataset.captions else "classification"
         names = listed(attacks) if attacks else attacks_for(task)
         known = {key for name in names for key in configured(name).for_task(task).settings}
         if strays := set(settings) - known:
@@ -85,7 +85,7 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
 
         for name in names:
             job = prepared(name)
-            job.make_projector()
+            job.do_shared_work()
             count = min(limit or batch_size_for(job), len(job.dataset))
             # Counting slows a run, so count one step and two, and extend. That also loads and packs the weights.
             steps, plain = job.settings.get("steps"), {"compile": False, "precision": job.settings["precision"]}

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
@@ -48,6 +49,8 @@ class Scope(BaseModel):
     seeds: Annotated[list[int], Listed, Distinct] = [0]
     baseline: Literal["framed", "original"] = "framed"
     judge: Annotated[Any, checked_by(parse_model_name)] = "clip-vit-b16"
+    classes: str | Path | list[str | int] | None = None
+    templates: str | list[str] | None = None
 
     @field_validator("data", "images")
     @classmethod

@@ -20,6 +20,7 @@ from aetlab.models.hosted import Hosted
 from aetlab.models.locate import locate, pending_download
 from aetlab.models.names import is_hosted, member_names, task_by_name, tuned_for
 from aetlab.report import published
+from aetlab.runs.classes import seems_imagenet
 from aetlab.support.errors import AetlabError, refuse_any
 from aetlab.support.hub import first_line
 from aetlab.tasks import captioning
@@ -58,7 +59,7 @@ class _Listener:
         for request in requests(self._variables, variants, choices):
             job, task = request.job, request.job.recipe.task
             if task is None or job.recipe.for_classifiers:
-                task = self.task_of(job.source)
+                task = job.task or self.task_of(job.source)
             yield replace(request, job=replace(job, recipe=replace(job.recipe.for_task(task), task=task)))
 
     def sweep(self, variants: Variants, **overrides: Any) -> None:
@@ -69,15 +70,22 @@ class _Listener:
 
     def task_of(self, model: Any) -> str:
         """Told from the name or else the data, since a plan neither downloads nor loads a model."""
-        if isinstance(model, str) and (task := task_by_name(model)):
-            return task
+        if isinstance(model, str) and "classification" in map(task_by_name, member_names(model)):
+            return "classification"
+        return "classification" if (dataset := self._dataset()) and not dataset.captions else "retrieval"
+
+    def _dataset(self) -> Dataset | None:
         with contextlib.suppress(AetlabError):  # `fetch` reports it, with whatever else is wrong.
             if not hub.missing_files(data := self.parameters.data):
-                return "retrieval" if load_data(data, self.parameters.images).captions else "classification"
-        return "retrieval"
+                return load_data(data, self.parameters.images)
+        return None
 
-    def attacks_for(self, source: Any) -> list[str]:
-        return attacks_for(self.task_of(source))
+    def has_imagenet_classes(self, model: Any) -> bool:
+        dataset = self._dataset()
+        return dataset is not None and not self.parameters.classes and seems_imagenet(dataset)
+
+    def attacks_for(self, source: Any, task: str | None = None) -> list[str]:
+        return attacks_for(task or self.task_of(source))
 
 
 def _names(models: Sequence[Any], data: object) -> list[str]:

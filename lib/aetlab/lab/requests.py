@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aetlab.attacks.choosing import attack_name, configured
-from aetlab.attacks.recipes import AttackLike
+from aetlab.attacks.recipes import DEFAULT_EPS, AttackLike
 from aetlab.attacks.settings import SharedSettings, listed, validated
 from aetlab.data.dataset import Dataset
 from aetlab.data.defences import parse_defence
 from aetlab.data.grounding import Scene, load_grounding
+from aetlab.data.labels import given_classes
 from aetlab.data.loading import load_data
 from aetlab.lab.parameters import Scope, Shared, refuse_near_misses, shared_in
+from aetlab.runs.classes import checked_templates
 from aetlab.runs.job import Job
 from aetlab.support.errors import AetlabError, unknown
 
@@ -30,6 +32,7 @@ class Request:
     defence: str | None
     baseline: str
     judge: Any
+    alone: bool
 
 
 def _labelled(variants: Variants) -> Mapping[str, Mapping[str, Any]]:
@@ -58,8 +61,12 @@ def requests(variables: Mapping[str, Any], variants: Variants, overrides: Mappin
 def _spelt_out(parameters: Shared, label: str, own: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Request]:
     chosen = {**overrides, **own}
     attack, task, defence = chosen.pop("attack", "sa-aet"), chosen.pop("task", "own"), chosen.pop("defence", None)
-    if task not in ("own", *DOWNSTREAM):
-        raise unknown("task", task, DOWNSTREAM)
+    if task not in ("own", *DEFAULT_EPS, *DOWNSTREAM):
+        raise unknown("task", task, [*DEFAULT_EPS, *DOWNSTREAM])
+    only, alone = chosen.pop("only", None), chosen.pop("alone", False)
+    focus: dict[str, Any] = {"against": chosen.pop("against", None), "only": None if only is None else tuple(only)}
+    if task in DEFAULT_EPS:
+        focus["task"], task = task, "own"
     if defence:
         parse_defence(defence)
     given = {key: chosen.pop(key) for key in Scope.model_fields if key in chosen}
@@ -69,13 +76,14 @@ def _spelt_out(parameters: Shared, label: str, own: Mapping[str, Any], overrides
     shared = {key: getattr(parameters, key) for key in SharedSettings.model_fields}
     # A shared setting reaches only the attacks that take it, unless the variant itself names it.
     recipe = configured(attack, chosen, shared, optional=shared.keys() - own)
+    focus |= {"classes": given_classes(scope.classes), "templates": checked_templates(scope.templates)}
     limits = {} if "limit" in given else parameters.source_limits
     jobs = [
-        Job(scope.data, source, recipe, limits.get(str(source), scope.limit), scope.offset, seed, images)
+        Job(scope.data, source, recipe, limits.get(str(source), scope.limit), scope.offset, seed, images, **focus)
         for source in scope.sources
         for seed in scope.seeds
     ]
-    return [Request(label, job, scope.targets, task, defence, scope.baseline, scope.judge) for job in jobs]
+    return [Request(label, job, scope.targets, task, defence, scope.baseline, scope.judge, alone) for job in jobs]
 
 
 class DataSets:

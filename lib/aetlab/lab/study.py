@@ -14,6 +14,7 @@ from aetlab.attacks.classification import hooks
 from aetlab.attacks.recipes import ATTACKS, attacks_for
 from aetlab.compute.executor import connect, using
 from aetlab.data.defences import parse_defence
+from aetlab.data.loading import load_data
 from aetlab.lab.parameters import Shared, refuse_near_misses, shared_in
 from aetlab.lab.requests import DataSets, Request, Variants, requests
 from aetlab.models.loading import load_model, model_for
@@ -21,8 +22,9 @@ from aetlab.report import examples, published
 from aetlab.report.article import Article
 from aetlab.runs.features import facts
 from aetlab.runs.run import Run
+from aetlab.runs.sources import source_for
 from aetlab.scoring import downstream
-from aetlab.scoring.score import check_targets
+from aetlab.scoring.score import Scoring, check_targets
 from aetlab.store.entries import Store
 from aetlab.support.interrupts import finishing_imports
 
@@ -57,7 +59,8 @@ class Study:
         `variants` is a list of attacks (names or functions), or maps labels to choices such as
         `{"attack": "dra", "samples": 3}`. The attack is SA-AET unless one is named. `overrides` are choices
         for all of them. Besides settings, a choice may be data, sources, targets, limit, offset, seeds
-        or a defence. With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
+        or a defence: docs/parameters.md has them all.
+        With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
         """
         asked, data = requests(self._variables, variants, overrides), DataSets()
         with self.workers():
@@ -75,28 +78,41 @@ class Study:
 
     @finishing_imports
     def task_of(self, model: Any) -> str:
-        """`retrieval` or `classification`."""
+        """`retrieval` or `classification`. A dual encoder classifies a set that has no captions."""
+        dataset = load_data(self.parameters.data, self.parameters.images)
         with self.workers():
-            return facts(model_for(model, str(self.parameters.data)), Store()).task
+            tasks = {facts(each, Store()).task for each in model_for(model, dataset.name).members}
+        return "retrieval" if tasks == {"retrieval"} and dataset.captions else "classification"
 
-    def attacks_for(self, source: Any) -> list[str]:
-        """Every built-in attack that can run on it."""
-        names = attacks_for(self.task_of(source))
+    @finishing_imports
+    def has_imagenet_classes(self, model: Any) -> bool:
+        """On this notebook's data."""
+        job = requests(self._variables, ["noise"], {"sources": [model], "task": "classification"})[0].job
+        with self.workers():
+            return source_for(job, load_data(job.data, job.images), Store()).classes[0].is_imagenet
+
+    def attacks_for(self, source: Any, task: str | None = None) -> list[str]:
+        """Every built-in transfer attack that can run on it."""
+        names = attacks_for(task or self.task_of(source))
         return [name for name in names if not ATTACKS[name].needs_vit or hooks.can_hook(load_model(source))]
 
 
 def _check(request: Request, data: DataSets) -> None:
     """Before any long work."""
-    dataset, store = data.dataset(request), Store()
+    job, store = data.job(request), Store()
     if request.task == "own":
-        _, task, _, classes = facts(model_for(request.job.source, dataset.name), store)
-        check_targets(dataset, task, classes, [model_for(each, dataset.name) for each in request.targets], store)
+        source = source_for(job, data.dataset(request), store)
+        targets, places = (
+            [model_for(each, source.dataset.name) for each in request.targets],
+            source.dataset.select(job.limit, job.offset),
+        )
+        check_targets(source.dataset, {"task": source.task, **source.naming}, targets, Scoring(), list(places), store)
 
 
 def _own_task(request: Request, data: DataSets) -> pd.DataFrame:
     run = api.run_job(data.job(request))
-    queries = api.evaluate(run, request.targets, baseline=request.baseline, defence=request.defence).queries
-    return queries.assign(**_labels(request, run))
+    scored = api.evaluate(run, request.targets, baseline=request.baseline, defence=request.defence, alone=request.alone)
+    return scored.queries.assign(**_labels(request, run) | {"notes": "\n".join(scored.record["notes"])})
 
 
 def _downstream(asked: list[Request], data: DataSets) -> list[pd.DataFrame]:
@@ -150,4 +166,5 @@ def _labels(request: Request, run: Run) -> dict[str, Any]:
         "eps": grey_levels(run.record["settings"]["eps"]),
         "defence": request.defence or "none",
         "passes": run.record["per_image"]["gradient_passes"],
+        "notes": "",
     }

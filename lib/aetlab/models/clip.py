@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+from open_clip.factory import load_state_dict
 from PIL import Image
 from torch import Tensor, nn
 
@@ -44,10 +45,21 @@ class Clip(nn.Module):
         return self.network.encode_text(tokens.to(self.normalise.mean.device))
 
 
-def build(where: str | Path, tag: str | None = None) -> Clip:
+def build(where: str | Path, tag: str | None = None, tuned: Path | None = None) -> Clip:
+    """From a folder, or an architecture and its tag. The weights in the file `tuned` then replace those."""
     name = f"local-dir:{where}" if tag is None else str(where)
     # OpenAI's weights need QuickGELU. open_clip only warns of a mismatch, and of missing weights.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(name, tag).get("quick_gelu"))
+    if tag and Path(tag).is_file() and _is_a_tower(load_state_dict(tag)):
+        raise AetlabError(f"{tag} holds a vision tower alone. Name its base model too, as in clip-vit-b32+{tag}.")
     with Undrawn():
         network = open_clip.create_model(name, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
+    if tuned and _is_a_tower(weights := load_state_dict(str(tuned))):
+        network.visual.load_state_dict({key.removeprefix("visual."): value for key, value in weights.items()})
+    elif tuned:
+        open_clip.load_checkpoint(network, str(tuned))
     return Clip(network, open_clip.get_tokenizer(name))
+
+
+def _is_a_tower(weights: dict[str, Tensor]) -> bool:
+    return not any("token_embedding" in key or key.startswith("text.") for key in weights)

@@ -17,26 +17,35 @@ from aetlab.support.hashing import digest
 
 
 class Ensemble(Model):
-    """Its cosines and logits are the means of its members'. The first member frames the images."""
+    """Its cosines and logits are the means of its members'. Images have `frame`, or else the first member's."""
 
-    def __init__(self, members: Sequence[Model]) -> None:
+    def __init__(self, members: Sequence[Model], frame: Frame | None = None) -> None:
         names, identities = [each.name for each in members], [each.origin["weights"] for each in members]
         if not members or len(set(identities)) < len(members):
             raise AetlabError(f"An ensemble needs different models, not {names}.")
-        self._members = tuple(members)
+        self._members, self._frame = tuple(members), frame
         origin = {
             "weights": digest(identities),
             "revision": None,
             "members": {each.name: each.origin for each in members},
         }
-        super().__init__(",".join(names), None, lambda: members[0].module, origin, (Ensemble, (members,)))
+        origin = origin if len(members) > 1 else members[0].origin
+        super().__init__(",".join(names), None, lambda: members[0].module, origin, (Ensemble, (members, frame)))
 
     def __fingerprint__(self) -> object:
-        return type(self), self.members
+        return type(self), self.members, self._frame
 
     @property
     def members(self) -> tuple[Model, ...]:
         return self._members
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame or self.members[0].frame
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        return any(each.is_random for each in self.members)
 
     @property
     def task(self) -> str:
@@ -58,6 +67,13 @@ class Ensemble(Model):
         with contextlib.ExitStack() as stack:
             for each in self.members:
                 stack.enter_context(each.running(precision, compile))
+            yield
+
+    @contextlib.contextmanager
+    def straight_through(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for each in self.members:
+                stack.enter_context(each.straight_through())
             yield
 
     def _joined(self, features: Callable[[Model], Tensor]) -> Tensor:

@@ -55,7 +55,8 @@ class DualEncoder(nn.Module):
 
     def encode_text(self, captions: list[str]) -> Tensor:
         inputs = self.tokenizer(
-            captions,
+            # SigLIP 2 was trained on lower case too, but its tokenizer keeps capitals.
+            [caption.lower() for caption in captions] if self.padded else captions,
             padding="max_length" if self.padded else True,
             truncation=True,
             max_length=self.max_tokens,
@@ -100,6 +101,8 @@ class Classifier(nn.Module):
         frame, self.normalise = preprocessing(processor)
         # Zooming in further would crop away part of an adversarial image.
         self.network, self.frame = network, Frame(frame.size, frame.crop, frame.resample)
+        names = [str(name) for _, name in sorted(network.config.id2label.items())]
+        self.classes = names if len(names) > 1 and names[0] != "LABEL_0" else None
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(pixel_values=self.normalise(images)).logits

@@ -14,6 +14,7 @@ from aetlab.models.fast.hardware import default_device
 from aetlab.models.locate import Located, locate
 from aetlab.models.model import Model
 from aetlab.models.names import member_names, tuned_for
+from aetlab.models.own import OwnModel
 from aetlab.support.errors import AetlabError
 from aetlab.support.fingerprint import fingerprint
 from aetlab.support.hashing import digest, file_digest
@@ -107,5 +108,5 @@ def _from_module(name: str, identity: str, module: nn.Module) -> Model:
         for oldest in list(_own_models)[: -OWN_MODELS_KEPT + 1]:
             del _own_models[oldest]
         origin = {"weights": identity, "revision": None}
-        _own_models[key] = Model(name, None, lambda: module, origin, (_from_module, (name, identity, module)))
+        _own_models[key] = OwnModel(name, None, lambda: module, origin, (_from_module, (name, identity, module)))
     return _own_models[key]

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from aetlab.models.names import FAMILIES, NAMED, parse_model_name
+from aetlab.models.names import FAMILIES, NAMED, base_and_tuned, parse_model_name
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, unknown
 from aetlab.support.hub import downloaded, first_line, hub_file, hub_folder
@@ -16,12 +16,15 @@ BERT_REPO = "google-bert/bert-base-uncased"
 @dataclass(frozen=True)
 class Located:
     loader: str  # The module whose `build` takes the arguments.
-    arguments: tuple[str | Path, ...]
+    arguments: tuple[str | Path | None, ...]
     files: tuple[Path, ...] = ()
 
 
 def locate(name: str) -> Located:
-    scheme, what = parse_model_name(name)
+    (scheme, what), (base, tuned) = parse_model_name(name), base_and_tuned(name)
+    if tuned:
+        file, found = _file(name, tuned), locate(base)
+        return Located("clip", (*(*found.arguments, None)[:2], file), (*found.files, file))
     if scheme == "tiny":
         return Located("tiny", (what,))
     if FAMILIES[scheme].loader == "albef":
@@ -85,12 +88,18 @@ def _files(folder: Path, scheme: str) -> tuple[Path, ...]:
     return (*weights, *sorted(p for p in folder.iterdir() if p.suffix in (".json", ".txt", ".model", ".jinja")))
 
 
+def _file(name: str, file: str) -> Path:
+    for path in (Path(file).expanduser(), places.project() / file):
+        if path.is_file():
+            return path.absolute()
+    raise AetlabError(f"Cannot get model '{name}': there is no file {Path(file).absolute()}.")
+
+
 def _fused_checkpoint(name: str, file: str) -> Path:
-    path = places.checkpoints() / file if name in NAMED else Path(file).expanduser().absolute()
-    if path.is_file():
-        return path
     if name not in NAMED:
-        raise AetlabError(f"Cannot get model '{name}': there is no file {path}.")
+        return _file(name, file)
+    if (path := places.checkpoints() / file).is_file():
+        return path
     try:
         return hub_file(FUSED_REPO, file)
     except AetlabError as error:
@@ -105,13 +114,19 @@ def _fused_checkpoint(name: str, file: str) -> Path:
 def _open_clip_tag(name: str, what: str) -> Located:
     import open_clip
 
-    architecture, _, tag = what.partition("/")
+    given, _, tag = what.partition("/")
+    architecture = given.removesuffix("-gelu")
     if architecture not in open_clip.list_models():
         raise unknown("open_clip architecture", architecture, open_clip.list_models())
     path, settings = Path(tag).expanduser(), open_clip.get_pretrained_cfg(architecture, tag)
     if not settings and not path.is_file():
         tags = open_clip.list_pretrained_tags_by_model(architecture)
         raise unknown(f"tag of {architecture}", tag, tags, "Or give the path of a checkpoint as the tag.")
+    if not settings and f"{given}-quickgelu" in open_clip.list_models():
+        raise AetlabError(
+            f"{tag} does not say which activation it was trained with, and the wrong one changes every result. Write "
+            f"open_clip:{given}-quickgelu/{tag} if it comes from OpenAI's model, or else open_clip:{given}-gelu/{tag}."
+        )
     if settings and not (repo := settings["hf_hub"].strip("/")).count("/") > 1 and _local_folder(repo):
         return locate(f"open_clip:hf-hub:{repo}")
     try:
@@ -122,4 +137,4 @@ def _open_clip_tag(name: str, what: str) -> Located:
             f"Cannot get model '{name}' ({first_line(error)}). Download the files of "
             f"https://huggingface.co/{repo} and put them in {places.checkpoints() / repo}."
         ) from None
-    return Located("clip", (architecture, tag), (path,))
+    return Located("clip", (architecture, tag if settings else str(path)), (path,))

@@ -2,11 +2,12 @@
 
 A module needs a `frame`, and either `encode_image(images)` and `encode_text(captions)` or a `forward` that
 returns class logits. It may add `image_state` and `text_state` (what the KL attacks act on, if not the
-features), `max_tokens`, and `patches` (to size batches by).
+features), `max_tokens`, `classes` (their names), and `patches` (to size batches by).
 """
 
 import contextlib
 import functools
+import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -28,6 +29,11 @@ CAPTIONS_REMEMBERED = 20_000
 CPU_PATCHES_PER_PASS = 1_000
 GPU_PATCHES_PER_PASS = 32_000
 BYTES_PER_PATCH = 1_500_000  # About twice what a ViT-B keeps for its backward pass.
+
+
+def two_or_more(logits: Tensor) -> Tensor:
+    """A single logit is the log-odds of class 1."""
+    return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
 class Model:
@@ -52,10 +58,7 @@ class Model:
 
     def __fingerprint__(self) -> object:
         """For keys. A loader is known by its source, since importing its library would take seconds."""
-        if self._loader:
-            return type(self), self.origin["weights"], source_digest([self._loader])
-        # A user's classes may read variables that have changed since the model was loaded.
-        return type(self), self.origin["weights"], tuple(dict.fromkeys(map(type, self._build().modules())))
+        return type(self), self.origin["weights"], source_digest([self._loader] if self._loader else [])
 
     @contextlib.contextmanager
     def running(self, precision: str, compile: bool) -> Iterator[None]:
@@ -66,6 +69,28 @@ class Model:
                 yield
         finally:
             self._precision, self._compile = "float32", False
+
+    def straight_through(self) -> contextlib.AbstractContextManager[None]:
+        """Within this block, gradients pass through any rounding in the model."""
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Within this block, the global generators start from that seed."""
+        states = random.getstate(), np.random.get_state()
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            try:
+                yield
+            finally:
+                random.setstate(states[0])
+                np.random.set_state(states[1])
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        return False
 
     def fast(self, int8: str = "none") -> contextlib.AbstractContextManager[None]:
         """For calls to `module` itself. The passes below enter it on their own."""
@@ -142,7 +167,10 @@ class Model:
 
     def logits(self, images: Tensor) -> Tensor:
         """A classifier's logits (n, classes)."""
-        return self._image_pass(self.module, images)
+        return self._image_pass(self._classify, images)
+
+    def _classify(self, images: Tensor) -> Tensor:
+        return two_or_more(self.module(images))
 
     def describe(self, images: Sequence[Image], prompt: str, most_tokens: int) -> list[str]:
         """An image-to-text model's replies."""
@@ -162,6 +190,9 @@ class Model:
             parts = [images] if tracked else images.split(self.images_per_pass)
             return torch.cat([encode(part).float() for part in parts])
 
+    def _encode_captions(self, method: str, captions: Sequence[str]) -> Tensor:
+        return getattr(self.module, method)(captions)
+
     @torch.no_grad()
     def _text_pass(self, method: str, captions: Sequence[str]) -> Tensor:
         # Word swaps try the same captions before and after the image attack.
@@ -169,6 +200,7 @@ class Model:
             self.forget_captions()
         new = sorted({caption for caption in captions if (method, caption) not in self._remembered})
         with self.fast():
-            rows = in_parts(getattr(self.module, method), new, 64 if self.device.type == "cpu" else 1024)
+            encode = functools.partial(self._encode_captions, method)
+            rows = in_parts(encode, new, 64 if self.device.type == "cpu" else 1024)
         self._remembered.update({(method, caption): row.float() for caption, row in zip(new, rows, strict=True)})
         return torch.stack([self._remembered[method, caption] for caption in captions])

@@ -1,6 +1,7 @@
 """What a model's name means. Light enough to check arguments with."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from aetlab.support.errors import AetlabError, unknown
@@ -52,8 +53,16 @@ FAMILIES = {
 OTHER_NAMES = ", ".join(f"{prefix}:{family.form}" for prefix, family in FAMILIES.items())
 
 
+def base_and_tuned(name: str) -> tuple[str, str | None]:
+    """`clip-vit-b32+tower.pt` is an open_clip model, with the weights of that file over its own."""
+    base, _, file = name.partition("+")
+    is_clip = NAMED.get(base, base).startswith("open_clip:") and not Path(name.partition("/")[2]).expanduser().is_file()
+    return (base, file) if is_clip and file.endswith((".pt", ".pth", ".bin", ".safetensors")) else (name, None)
+
+
 def parse_model_name(name: str) -> tuple[str, str]:
     """The loader's scheme and what it is to load."""
+    name = base_and_tuned(name)[0]
     if name in TINY:
         return "tiny", name
     scheme, _, what = NAMED.get(name, name).partition(":")

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from aetlab.report import claims, figures, published
+from aetlab.report.finding import Finding, show_at_the_top
 from aetlab.report.tables import Table, grid
 from aetlab.stats.metrics import differences, summarise, transferred
 from aetlab.support import places
@@ -142,6 +143,10 @@ class Article:
         saved = pd.DataFrame(labels, columns=["claim", "data", "method"]).join(shown.reset_index(drop=True))
         return self._captioned(name, title, shown.fillna(""), saved, queries)
 
+    def finding(self, sentences: Sequence[str], queries: pd.DataFrame) -> Finding:
+        """Shown here, and in the room that the first cell made for it."""
+        return show_at_the_top(Finding(sentences, self._method(queries)))
+
     def standing(self) -> Note:
         """Says whether this render gives verdicts, and if not, where to find them."""
         if self._gives_verdicts():
@@ -178,6 +183,9 @@ class Article:
         targets = (name if name in black_box else f"{name} (white box)" for name in queries["target"].unique())
         repeats = f"{seeds} seeds" if seeds > 1 else "1 seed"
         method = f"{self.provenance}: {runs}, {repeats}, scored on {', '.join(targets)}."
+        method = " ".join(
+            [method, *dict.fromkeys(note for notes in queries["notes"].unique() for note in notes.splitlines())]
+        )
         return method if papers.empty else f"{method} {likeness}"
 
 

@@ -53,7 +53,8 @@ class Evaluation:
     @property
     def table(self) -> Table:
         size = "{attacked} of the {gallery} images of {data}".format_map(self.record)
-        return headline(self.rates, f"{self.title}, {size}. Percent, 95% interval over images, queries.")
+        caption = f"{self.title}, {size}. Percent, 95% interval over images, queries."
+        return headline(self.rates, " ".join([caption, *self.record.get("notes", ())]))
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -78,12 +79,13 @@ class Evaluation:
             log.warning("%s: the scores on %s had other pairs, data or baseline, and are dropped.", folder, names)
             return self
         record = {**self.record, "targets": earlier.record["targets"] | self.record["targets"]}
+        record["notes"] = list(dict.fromkeys([*earlier.record.get("notes", ()), *self.record["notes"]]))
         return Evaluation(pd.concat([others, self.queries], ignore_index=True), record)
 
     @classmethod
     def read(cls, folder: Path) -> "Evaluation":
         if not _has_scores(folder):
             raise AetlabError(f"{folder} has no scores yet. Run `aetlab evaluate {folder} --targets ...` first.")
-        labels = dict.fromkeys(("source", "attack", "target"), str)
+        labels = dict.fromkeys(("source", "attack", "target", "class", "class_clean", "class_both"), str)
         queries = pd.read_csv(folder / "queries.csv", dtype=labels, keep_default_na=False)
         return cls(queries, read_json(folder / "evaluation.json"))

@@ -17,6 +17,7 @@ from aetlab.support.errors import AetlabError
 from aetlab.support.progress import progress
 
 IMAGES_PER_CPU_TASK, IMAGES_PER_GPU_TASK = 20, 128  # On a cluster.
+STANDING_OF = 3  # Of this many images, about one may withstand a white-box attack's first steps.
 
 
 def craft(job: Prepared, examples: Mapping[int, Example], batch_size: int | None = None) -> list[Pair]:
@@ -24,7 +25,7 @@ def craft(job: Prepared, examples: Mapping[int, Example], batch_size: int | None
     pairs = {index: _stored_pair(job, index, example) for index, example in examples.items()}
     missing = [index for index, pair in pairs.items() if pair is None]
     if missing:
-        job.make_projector()
+        job.do_shared_work()
     work = functools.partial(_attack_images, job, batch_size)
     per_task = batch_size or (IMAGES_PER_CPU_TASK if job.device_type == "cpu" else IMAGES_PER_GPU_TASK)
     with progress(f"{job.attack} on {job.source.name}", len(pairs), "image", len(pairs) - len(missing), 0) as bar:
@@ -39,8 +40,8 @@ def craft(job: Prepared, examples: Mapping[int, Example], batch_size: int | None
 
 
 def batch_size_for(job: Prepared) -> int:
-    """Enough images to fill a pass."""
-    return max(1, job.source.images_per_pass // job.views)
+    """Enough images to fill a pass, and to go on filling it when most of them have been broken."""
+    return max(1, job.source.images_per_pass // job.views) * (STANDING_OF if job.recipe.white_box else 1)
 
 
 def _attack_images(job: Prepared, batch_size: int | None, examples: Sequence[Example]) -> Iterator[int]:

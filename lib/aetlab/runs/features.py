@@ -1,5 +1,6 @@
 """What a model makes of photos and captions, computed once and kept in the store."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -12,11 +13,11 @@ from aetlab.compute.batches import in_batches
 from aetlab.compute.executor import chunks, executor
 from aetlab.compute.filling import fill
 from aetlab.data.dataset import Dataset
-from aetlab.data.images import Frame, Photo
+from aetlab.data.images import Frame, Photo, saved_frame
 from aetlab.models.model import Model
 from aetlab.store.entries import Entry, Store
 from aetlab.store.keys import decoding, key, key_within
-from aetlab.support.errors import AetlabError, refuse_any
+from aetlab.support.errors import AetlabError
 from aetlab.support.hashing import digest
 
 CAPTIONS_PER_ENTRY = 250
@@ -27,6 +28,8 @@ class Facts(NamedTuple):
     task: str
     reranks: bool
     classes: int  # Zero for a retrieval model.
+    names: list[str]  # Of its classes, if it has names of its own.
+    is_random: bool
 
 
 def facts(model: Model, store: Store) -> Facts:
@@ -37,15 +40,21 @@ def facts(model: Model, store: Store) -> Facts:
             raise AetlabError(f"{model.name} is a model for {model.task}, and cannot be a source or a target.")
         blank = torch.zeros(1, 3, model.frame.size, model.frame.size, device=model.device)
         classes = model.logits(blank).shape[1] if model.task == "classification" else 0
-        return {"frame": vars(model.frame), "facts": [model.task, hasattr(model.module, "match"), classes]}
+        names = [str(name) for name in getattr(model.module, "classes", None) or ()] if classes else []
+        if names and len(names) != classes:
+            raise AetlabError(f"{model.name} has {classes} outputs, and names {len(names)} classes.")
+        reranks = hasattr(model.module, "match")
+        return {"frame": vars(model.frame), "facts": [model.task, reranks, classes, names, model.is_random]}
 
     entry = store.remember("facts", key(look), lambda: executor().call(look))
-    return Facts(Frame(**entry["frame"]), *entry["facts"])
+    return Facts(saved_frame(entry["frame"]), *entry["facts"])
 
 
-def check_labels(dataset: Dataset, model: str, classes: int) -> None:
-    beyond = [f"{e.name} has the label {e.label}" for e in dataset.examples if 0 < classes <= (e.label or 0)]
-    refuse_any(beyond, f"{dataset.name} does not fit {model}, whose classes are 0 to {classes - 1}")
+def feature_width(model: Model, store: Store) -> int:
+    def look() -> Entry:
+        return {"width": model.encode_text(["a"]).shape[1]}
+
+    return store.remember("facts", key(look), lambda: executor().call(look))["width"]
 
 
 def _finite(values: Tensor, model: Model) -> np.ndarray:
@@ -55,23 +64,30 @@ def _finite(values: Tensor, model: Model) -> np.ndarray:
 
 
 @torch.no_grad()
-def _encode_images(model: Model, store: Store, items: Sequence[tuple[str, Photo]]) -> Iterator[int]:
+def _encode_images(model: Model, store: Store, items: Sequence[tuple[str, tuple[Photo, int]]]) -> Iterator[int]:
     run: Callable[[Tensor], Tensor] = model.encode_image if model.task == "retrieval" else model.logits
 
     def handle(rows: range, images: np.ndarray) -> None:
-        for row, output in zip(rows, _finite(run(model.as_input(images)), model), strict=True):
+        with model.seeded(items[rows[0]][1][1]) if model.is_random else contextlib.nullcontext():
+            outputs = _finite(run(model.as_input(images)), model)
+        for row, output in zip(rows, outputs, strict=True):
             store.put("outputs", items[row][0], {"output": output})
 
-    yield from in_batches(model, [photo for _, photo in items], model.images_per_pass, handle)
+    photos = [photo for _, (photo, _) in items]
+    yield from in_batches(model, photos, 1 if model.is_random else model.images_per_pass, handle)
 
 
-def image_outputs(model: Model, photos: Sequence[Photo], store: Store) -> np.ndarray:
-    """Unit features, or a classifier's logits, of photos that the model frames in its own way."""
-    frame = facts(model, store).frame
-    framed = [photo.framed(frame) for photo in photos]
+def image_outputs(model: Model, photos: Sequence[Photo], store: Store, places: Sequence[int] = ()) -> np.ndarray:
+    """Unit features, or a classifier's logits, of photos that the model frames in its own way.
+
+    A random model's draws follow each photo's place in its set, so a clean image and its attacked one meet the same.
+    """
+    known = facts(model, store)
+    framed = [photo.framed(known.frame) for photo in photos]
+    items = list(zip(framed, places if known.is_random and places else [0] * len(photos), strict=True))
     shared = key(_encode_images, model, decoding(framed))
-    keys = [key_within(shared, photo.digest) for photo in framed]
-    work, wanted = functools.partial(_encode_images, model, store), dict(zip(keys, framed, strict=True))
+    keys = [key_within(shared, photo.digest, seed) for photo, seed in items]
+    work, wanted = functools.partial(_encode_images, model, store), dict(zip(keys, items, strict=True))
     found = fill(store, "outputs", wanted, work, 500, f"{model.name}: images", "image")
     return np.stack([found[each]["output"] for each in keys])
 

@@ -19,3 +19,8 @@ class Job:
     offset: int = 0
     seed: int = 0
     images: str | Path | None = None
+    classes: tuple[str, ...] = ()  # Names, in the order of their indices.
+    templates: tuple[str, ...] = ()  # For a dual encoder that classifies.
+    task: str | None = None  # Where the data and the source would suit either.
+    against: Any = None  # The model under test, if the attack is to work on its square and its classes.
+    only: tuple[int, ...] | None = None  # Of the images that `limit` and `offset` select, those at these places.

@@ -3,23 +3,27 @@
 import functools
 import inspect
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from aetlab.attacks.choosing import PROVIDED, import_function, keywords
 from aetlab.attacks.recipes import DEFAULT_EPS, HELPER_MODELS, AttackLike
 from aetlab.attacks.retrieval.projection import semantic_projector
+from aetlab.attacks.white_box.goals import Gallery
 from aetlab.compute.executor import executor
 from aetlab.data.dataset import Example
 from aetlab.data.embedded import load_embedded
 from aetlab.data.loading import load_data
 from aetlab.models.fast.hardware import chosen_precision
-from aetlab.models.loading import load_model, model_for
-from aetlab.runs.features import check_labels, corpus, facts, text_features
+from aetlab.models.loading import load_model
+from aetlab.runs.features import corpus, feature_width, image_outputs, text_features
 from aetlab.runs.job import Job
+from aetlab.runs.label_check import check_numbering
+from aetlab.runs.sources import source_for
 from aetlab.runs.stage import run_stage
 from aetlab.store.entries import Entry, Store
 from aetlab.store.keys import decoding, key, key_within
@@ -41,15 +45,31 @@ class Prepared:
     def __init__(self, job: Job, store: Store) -> None:
         dataset = load_data(job.data, job.images)
         dataset.select(job.limit, job.offset)  # Refuses before a model loads.
-        source = model_for(job.source, dataset.name)
-        self.source, self.attack, self.seed, self.store = source, job.recipe.name, job.seed, store
-        self.frame, self.task, _, self.classes = facts(source, store)
-        recipe = job.recipe.for_task(self.task)
+        found = source_for(job, dataset, store)
+        self.source, self.task, self.frame, self.dataset = found.model, found.task, found.frame, found.dataset
+        self.attack, self.seed, self.store, self.recipe = (
+            job.recipe.name,
+            job.seed,
+            store,
+            job.recipe.for_task(self.task),
+        )
+        source, recipe, self.naming = self.source, self.recipe, found.naming
         if recipe.task not in (None, self.task):
-            raise AetlabError(f"{self.attack} is a {recipe.task} attack, and {source.name} is a {self.task} model.")
-        self.dataset = dataset.for_task(self.task)
-        check_labels(self.dataset, source.name, self.classes)
+            raise AetlabError(f"{self.attack} is a {recipe.task} attack, and the task is {self.task}.")
+        self.examples = self.dataset.select(job.limit, job.offset)
+        for classes in found.classes[:1]:
+            check_numbering(classes, self.dataset, list(self.examples))
+        if job.only is not None:
+            only = set(job.only)
+            self.examples = {index: each for index, each in self.examples.items() if index in only}
+        if not self.examples:
+            raise AetlabError(f"`only` names none of the images that limit and offset select from {dataset.name}.")
+        for classes in found.classes[-1:]:
+            self.examples = {i: replace(each, label=int(classes.labels[i])) for i, each in self.examples.items()}
         self.settings, self.views = dict(recipe.settings), recipe.views(recipe.settings)
+        if self.settings.get("projection") == "auto":
+            spans = len(set(corpus(self.dataset, self.settings["corpus_share"]))) >= feature_width(source, store)
+            self.settings["projection"] = "released" if spans else "mean"
         self.helpers = {name: load_model(self.settings[name]) for name in HELPER_MODELS if name in self.settings}
         if self.settings["eps"] is None:
             self.settings["eps"] = DEFAULT_EPS[self.task]
@@ -57,6 +77,9 @@ class Prepared:
         wanted = (self.settings["precision"], self.settings["compile"])
         self.settings["precision"] = executor().call(functools.partial(chosen_precision, *wanted))
         self._corpus_key = self._projector_key()
+        asks_for_gallery = any("gallery" in keywords(import_function(stage)) for stage in recipe.stages)
+        self.meets_gallery = asks_for_gallery and self.task == "retrieval"
+        self._gallery_key = key(Prepared._gallery, source, self.dataset.digest) if self.meets_gallery else None
         machine = (self.device_type, self.settings["precision"], self.settings["compile"])
         harness = key(run_stage, decoding(), source, machine)
         self.stages = [self._stage(stage, harness, built_in=recipe.task is not None) for stage in recipe.stages]
@@ -67,7 +90,8 @@ class Prepared:
         takes = [name for name in parameters if name in self.settings or name in PROVIDED]
         if any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values()):
             takes = list(dict.fromkeys([*takes, *self.settings, "draws"]))
-        values = {**self.settings, **self.helpers, "projector": self._corpus_key, "draws": self.seed}
+        shared = {"projector": self._corpus_key, "gallery": self._gallery_key, "draws": self.seed}
+        values = {**self.settings, **self.helpers, **shared}
         # A user's function may ignore the budget, which then shapes its result, or use global randomness.
         if built_in:
             values = {name: values.get(name) for name in takes}
@@ -87,10 +111,12 @@ class Prepared:
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers get their examples with each task, and the projector from the store."""
-        return {name: value for name, value in vars(self).items() if name != "dataset"}
+        return {name: value for name, value in vars(self).items() if name not in ("dataset", "examples")}
 
-    def argument(self, name: str) -> Any:
-        """A stage's keyword argument, of those that are the same for every image."""
+    def argument(self, name: str, batch: Sequence[Example]) -> Any:
+        """A stage's keyword argument."""
+        if name == "gallery":
+            return self._gallery_for(batch) if self._gallery_key else None
         if name in self.helpers:
             return self.helpers[name]
         if name != "projector":
@@ -107,8 +133,22 @@ class Prepared:
             keys.append(key_within(stage.identity, example.photo.digest, truth, earlier))
         return keys
 
-    def make_projector(self) -> None:
-        """The work that all images share."""
+    def _gallery(self) -> Entry:
+        examples, captions = self.dataset.examples, sorted(set(self.dataset.captions))
+        photos = [each.photo.framed(self.frame) for each in examples]
+        images = image_outputs(self.source, photos, self.store, range(len(examples)))
+        features = {"texts": text_features(self.source, captions, self.store), "images": images}
+        return {**features, "captions": captions, "digests": np.array([each.photo.digest for each in examples])}
+
+    def _gallery_for(self, batch: Sequence[Example]) -> Gallery:
+        entry = self.store.need("galleries", self._gallery_key or "")
+        is_own = np.array([entry["digests"] == each.photo.digest for each in batch])
+        tensors = (torch.from_numpy(each).to(self.source.device) for each in (entry["texts"], entry["images"], is_own))
+        return Gallery(entry["captions"], *tensors)
+
+    def do_shared_work(self) -> None:
+        if self._gallery_key:
+            self.store.remember("galleries", self._gallery_key, self._gallery)
         if self._corpus_key:
             self.store.remember("projectors", self._corpus_key, self._projector)
 
@@ -129,7 +169,7 @@ class Prepared:
         if rank < size - 1:
             log.warning(
                 "A corpus of %d captions spans only %d of %s's %d dimensions, and the attack works within those. "
-                "projection=mean acts as a large corpus would.",
+                "projection=auto acts as a large corpus would.",
                 len(features), rank, self.source.name, size,
             )  # fmt: skip
         return {"matrix": projector.numpy()}

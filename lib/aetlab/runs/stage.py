@@ -31,7 +31,7 @@ def run_stage(
 ) -> list[Entry]:
     model, seeds = job.source, [(job.seed, example.photo.digest) for example in batch]
     own: dict[str, Any] = {"draws": Draws(seeds, model.device), "earlier": _earlier(so_far, model.device)}
-    arguments = {name: own[name] if name in own else job.argument(name) for name in stage.takes}
+    arguments = {name: own[name] if name in own else job.argument(name, batch) for name in stage.takes}
     truth: Any = [list(example.captions) for example in batch]
     if job.task == "classification":
         truth = torch.tensor([example.label for example in batch], device=model.device)
@@ -39,8 +39,8 @@ def run_stage(
         _ = arguments[helper].module  # Loading it is no part of an image's cost.
     before, began = _passes(model), time.perf_counter()
     mode = model.running(job.settings["precision"], job.settings["compile"])
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []), torch.enable_grad(), mode:
-        torch.manual_seed(int(digest(seeds)[:15], 16))  # For users' attacks that draw without `draws`.
+    # Seeded for random models, and for users' attacks that draw without `draws`.
+    with torch.enable_grad(), mode, model.seeded(int(digest(seeds)[:15], 16)):
         returned = stage.function(model, model.as_input(clean), truth, **arguments)
     entries = _within_budget(job, batch, clean, returned)
     passes = _passes(model) - before

@@ -43,6 +43,7 @@ def _score(title: str, most: float = 1) -> Metric:
 
 METRICS = {
     "asr": _rate("ASR", _fooled),
+    "robust": _rate("robust accuracy"),
     "clean": _rate("clean accuracy", lambda queries, _, k: queries["rank_clean"] <= k),
     "accuracy": _rate("accuracy"),
     "margin_drop": Metric(

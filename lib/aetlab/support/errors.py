@@ -14,6 +14,10 @@ class AetlabError(Exception):
         return [f"AetlabError: {self}"]
 
 
+class NoGradient(AetlabError):
+    """The source gives none, and the attack needs one."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> AetlabError:
     choices = sorted(known)
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)

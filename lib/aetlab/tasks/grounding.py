@@ -12,7 +12,7 @@ from torch import Tensor
 from aetlab.data.images import Frame, stacked
 from aetlab.models.fusion import keys_and_values, run_layers
 from aetlab.models.model import Model
-from aetlab.tasks.classification import ZERO_SHOT_SCALE
+from aetlab.models.zero_shot import ZERO_SHOT_SCALE
 
 RIGHT_IOU = 0.5
 LAYERS_AFTER_GRAD_CAM = 3  # ALBEF reads text layer 8 of 0 to 11.

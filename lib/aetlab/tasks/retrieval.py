@@ -31,6 +31,7 @@ class Gallery:
 class Version:
     image_rows: Tensor
     text_rows: Tensor
+    rival_rows: Tensor | None = None  # The images that a caption's own competes with, if not `image_rows`.
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,14 @@ class _Block:
     similarity: Tensor  # (queries, items)
     right: Cells
     no_rivals: Cells  # The right answers and their copies.
+    own: tuple[Tensor, Tensor] | None = None  # For each query, an item that has another row than `item_rows` says.
 
     def shortlist(self, size: int, text_count: int) -> tuple[Tensor, Tensor]:
         """The nearest items, and a number for each (image row, text row) pair that they make."""
         nearest = self.similarity.topk(min(size, len(self.item_rows))).indices
         queries, items = self.query_rows[:, None], self.item_rows[nearest]
+        if self.own:
+            items = items.where(nearest != self.own[0][:, None], self.own[1][:, None])
         return nearest, queries * text_count + items if self.direction == "tr" else items * text_count + queries
 
     def marked(self, cells: Cells, nearest: Tensor) -> Tensor:
@@ -88,10 +92,14 @@ def _blocks(gallery: Gallery, version: Version, attacked: Tensor) -> Iterator[_B
         places, copies = same_text(gallery.text_kind[right[1]])
         rows = (version.image_rows[queries], version.text_rows)
         yield _Block("tr", *rows, cosines(images[queries], texts), right, (right[0][places], copies))
+    rival_rows = version.image_rows if version.rival_rows is None else version.rival_rows
+    rivals = gallery.images[rival_rows] if version.rival_rows is not None else images
     for queries in captions_of(attacked)[1].split(max(1, SIMILARITIES_AT_ONCE // len(images))):
-        owners, rows = gallery.owner[queries], (version.text_rows[queries], version.image_rows)
-        right = (torch.arange(len(queries)), owners)
-        yield _Block("ir", *rows, cosines(texts[queries], images), right, same_image(gallery.image_kind[owners]))
+        owners, rows, own = gallery.owner[queries], (version.text_rows[queries], rival_rows), None
+        right, similarity = (torch.arange(len(queries)), owners), cosines(texts[queries], rivals)
+        if version.rival_rows is not None:
+            similarity[right], own = (texts[queries] * images[owners]).sum(1), (owners, version.image_rows[owners])
+        yield _Block("ir", *rows, similarity, right, same_image(gallery.image_kind[owners]), own)
 
 
 def rank_queries(

@@ -7,12 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aetlab.attacks.classification import hooks
+from aetlab.attacks.classification.losses import cross_entropy
 from aetlab.attacks.step import Ball, ascend, gradient
 from aetlab.models.model import Model
 
 
 def loss_gradient(model: Model, images: Tensor, labels: Tensor) -> Tensor:
-    return gradient(model, lambda x, y: F.cross_entropy(model.logits(x), y, reduction="none"), images, labels)
+    return gradient(model, lambda x, y: cross_entropy(model.logits(x), y), images, labels)
 
 
 def climb(
@@ -84,7 +85,7 @@ def tap(
         logits, features = logits_and_features(x)
         distance = sum((h - h0).norm(dim=1) for h, h0 in zip(features, clean_features, strict=True))
         smoothed = F.avg_pool2d(x - clean, 3, stride=1, padding=1).abs().sum((1, 2, 3))
-        return F.cross_entropy(logits, y, reduction="none") + feature_term * distance + smoothness_term * smoothed
+        return cross_entropy(logits, y) + feature_term * distance + smoothness_term * smoothed
 
     parts = [logits_and_features(part)[1] for part in images.split(model.images_per_pass)]
     clean_features = [torch.cat(block) for block in zip(*parts, strict=True)]
