@@ -37,7 +37,7 @@ smoke: $(READY)
 
 lab: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" $(if $(DATA),AETLAB_DATA="$$(cd "$(DATA)" && pwd)") \
-		jupyter lab --notebook-dir=notebooks $(ARGS)
+		jupyter lab --LabApp.default_url=/lab/tree/notebooks/00_overview.ipynb $(ARGS)
 
 bench: $(READY)
 ifdef OFFLINE

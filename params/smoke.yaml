@@ -22,3 +22,4 @@ notebooks:
     step_size: null
     ablation_limit: 6
   09_audit: {model: tiny-siglip, surrogate: tiny-clip, limit: 3, step_size: null, step_counts: [1], attacks: [swift, sga, noise]}
+  10_step_by_step: {encoder: tiny-clip, classifier: tiny-vit, foreground_model: tiny-dino}

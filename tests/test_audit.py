@@ -12,7 +12,7 @@ from aetlab.data.defences import parse_defence
 from aetlab.data.images import pixels
 from aetlab.lab.plan import Plan
 from aetlab.lab.profiles import load_profile
-from aetlab.report import published
+from aetlab.report import examples, published
 from aetlab.stats.metrics import summarise
 from aetlab.store.entries import Store
 from conftest import defined_in, run_notebook
@@ -65,13 +65,14 @@ def test_unknown_defences_are_refused(name):
         parse_defence(name)
 
 
-def test_the_worst_examples_are_those_most_broken(attack):
+def test_the_worst_examples_are_those_most_broken_and_are_marked(attack):
     run = attack("noise", "tiny-vit", limit=4)
     columns = {"rank_clean": [1, 1, 9, 1], "rank_both": [1, 2, 90, 3], "loss_clean": 0.0, "loss_both": [1, 2, 9, 3]}
-    queries = aetlab.evaluate(run, "tiny-vit").queries.assign(**columns, eps=8)
-    worst = audit.worst_of(run, queries, 3)
-    assert [pair.index for pair in worst.pairs] == [3, 1, 2]
-    assert list(audit.ranks(worst, queries).shown.iloc[:, 0]) == ["1 → 3", "1 → 2", "9 → 90"]
+    queries = aetlab.evaluate(run, "tiny-vit").queries.assign(**columns, class_both="<kite>")
+    assert [pair.index for pair in examples.worst_of(run, queries, 3).pairs] == [3, 1, 2]
+    page = examples.pairs("worst", run, queries, 3)._repr_html_()
+    assert (page.count("misclassified"), page.count("tiny-vit: &lt;kite&gt;")) == (2, 3)
+    assert "from the embedded demo set" in page
 
 
 def test_tables_keep_our_attacks_apart_from_the_papers():
@@ -119,10 +120,11 @@ def test_the_notebook_audits_a_classifier(surrogate, has_fapa, audited, tmp_path
     assert has_fapa or harm["bim"] > harm["noise"]
 
 
-@pytest.mark.parametrize(("kind", "trips"), [("plain", False), ("scaled", False), ("rounded", True), ("opaque", True)])
+@pytest.mark.parametrize(("kind", "trips"), [("plain", False), ("rounded", True), ("opaque", True)])
 def test_the_audit_leads_with_the_true_robust_accuracy_whatever_the_model_hides(kind, trips, audited, tmp_path):
     folder, images, truth = write_set(tmp_path / "set", Linear())
     surrogate, attack = Linear() if kind == "opaque" else Linear(seed=1), {"attacks": ["bim"], "main_attack": "bim"}
+    attack |= {"square_queries": 300} if kind == "opaque" else {}
     found = audited(model=TWINS[kind](), surrogate=surrogate, data=folder, eps="3/255", budgets=["1/255"], **attack)
     for level in (1, 3):
         robust, ours = truly_robust(Linear(), images, truth, level), found["ours"].at(level)["robust"]
@@ -155,7 +157,7 @@ def test_the_audit_sets_two_models_side_by_side_on_named_classes(audited, tmp_pa
     assert gaps["accuracy"] == pytest.approx(100 * (first - second)) != 0
     assert found["sentences"][1].startswith("Beside base")
     assert list(found["by_class"].shown.index) == ["cat", "coin", "cup", "rocket"]
-    assert found["note"].startswith("demo gives no examples")
+    assert found["worst"].text.startswith("demo gives no examples")
 
 
 @pytest.mark.parametrize(

@@ -240,7 +240,7 @@ def test_label_files_and_class_folders(tmp_path):
     ("row", "name", "model", "message"),
     [
         ("label\na.jpg,1000", "bim", "tiny-vit", "classes are 0 to 999"),
-        ("label\na.jpg,crane", "bim", "tiny-vit", "row 2.*names no one ImageNet class"),
+        ("label\na.jpg,crane", "bim", "tiny-vit", "(?s)classes of tiny-vit.*'crane' is none of them"),
         ("label\na.jpg,-1", "bim", "tiny-vit", "row 2"),
         ("caption\na.jpg,a cat", "bim", "tiny-vit", "no class labels"),
         ("label\na.jpg,1", "pgd", "tiny-clip", "no captions"),

@@ -77,7 +77,7 @@ def test_a_worker_gets_the_same_ensemble():
 @pytest.mark.parametrize(
     ("name", "source", "cause"),
     [
-        ("swift", "tiny-clip,tiny-vit", "mixes models for classification and retrieval"),
+        ("sga", "tiny-clip,tiny-vit", "sga is a retrieval attack, and tiny-vit is a classification model"),
         ("swift", "tiny-clip,tiny-clip", "needs different models"),
         ("swift", "tiny-clip,siglip", "Did you mean 'siglip-b16'"),
         ("pna", "tiny-vit,tiny-resnet", "cannot hook"),

@@ -73,7 +73,8 @@ class Waits(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("name", [name for name in ATTACKS if name not in ("bert-attack", "noise")])
+# The white-box attacks must look, to stop at a broken image.
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name not in ("bert-attack", "noise", "apgd", "square")])
 def test_the_step_loop_never_waits_for_the_device(name, attack, monkeypatch):
     waits = Waits()
 

@@ -142,7 +142,7 @@ def test_only_replies_are_scored_and_they_stay_text(server):
     assert outputs.statuses(replies).shown.loc["openai:m", "pgd"].tolist() == [1, 1, 0, 1, 0, 0]
     assert "<script>" not in study.report.table("replies", Table(replies[["status", "text"]], "Said"))._repr_html_()
     assert f"'{markup}" in (places.report() / "tables/06_replies.csv").read_text()
-    assert study.report.figure("replies", outputs.words(replies)).png
+    assert "(rate limit)" in " ".join(outputs.replies(replies))
 
 
 @pytest.mark.parametrize(

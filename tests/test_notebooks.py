@@ -34,6 +34,7 @@ def test_a_notebook_opened_in_the_lab_runs_the_demo_profile():
         own = {
             name: value for name, value in notebook.given.items() if name not in Shared.model_fields and name in cell
         }
+        own.pop("profile", None)
         assert own == {name: cell[name] for name in own}, notebook.name
 
 
@@ -84,7 +85,8 @@ def test_running_all_again_keeps_the_readers_variables():
 
 def test_no_notebook_uses_a_parameters_name_for_something_else():
     for path in places.shipped("notebooks").glob("*.ipynb"):
-        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
+        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        cells = [cell for cell in cells if "parameters" not in cell.metadata.get("tags", ())]
         symbols = symtable.symtable("\n".join(cell.source for cell in cells), path.name, "exec").get_symbols()
         assert {each.get_name() for each in symbols if each.is_local()} & set(Shared.model_fields) == set(), path
 
@@ -99,7 +101,7 @@ def test_a_function_in_a_cell_joins_the_tables():
     table = study.report.rates("mine", "Mine", study.sweep(["pgd", brighten]), ["margin_drop"], paper=["III"])
     assert table.data[["variant", "n", "images"]].to_numpy().tolist() == [["pgd", 24, 2], ["brighten", 24, 2]]
     assert "2 of 30 images of demo from tiny-clip, 2 seeds" in table.caption
-    assert "stand-in models" in table.caption
+    assert "ε = 8/255, 10 steps" in table.caption
     assert r"\begin{tabular}" in (places.report() / "tables/04_mine.tex").read_text()
 
 
@@ -115,8 +117,8 @@ def test_the_paper_profile_plans_before_anything_is_fetched(capsys, monkeypatch)
     with pytest.raises(AetlabError, match=r"(?s)Nothing was run.*flickr30k.*coco.*albef_flickr.pth.*resnet101_clip"):
         aetlab.reproduce("paper", only="04")
     printed = capsys.readouterr().out
-    # Seven attacks from four sources on 6,000 images, the ablation's four further image attacks, the examples.
-    assert re.search(rf"04_main_tables +\d+ +{7 * 4 * 6000 + 4 * 2 * 1000 + 3} +0 +[\d.]+ days", printed)
+    # Seven attacks from four sources on 6,000 images, the ablation's four further ones, the examples, the change.
+    assert re.search(rf"04_main_tables +\d+ +{7 * 4 * 6000 + 4 * 2 * 1000 + 8 + 2} +0 +[\d.]+ days", printed)
     assert "images_mscoco_2014_5k_test.zip" in printed
 
 

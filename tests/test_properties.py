@@ -23,7 +23,8 @@ from conftest import CAPTIONS
 
 QUICK = {"masked_lm": "tiny-bert", "foreground_model": "tiny-dino", "steps": 2}
 OTHER_WORDS = {"substitutes": "released", "triangle": "B", "projection": "paper", "phases": "random"}
-OTHER_WORDS |= {"masked_lm": "tiny-dino", "foreground_model": "tiny-vit", "precision": "bfloat16"}
+OTHER_WORDS |= {"masked_lm": "tiny-dino", "foreground_model": "tiny-vit", "precision": "bfloat16", "through": "blur:1"}
+OTHER_WORDS |= {"loss": max, "views": max, "sampler": max}
 
 
 def source_for(name):
@@ -53,6 +54,8 @@ def test_scores_do_not_depend_on_the_order_of_pairs(order, attack):
 def another(name, value):
     if name in OTHER_WORDS:
         return OTHER_WORDS[name]
+    if value == 0 and isinstance(value, float):
+        return 1.0
     if isinstance(value, tuple):
         return value[::-1]
     if isinstance(value, int):

@@ -1,6 +1,7 @@
 import re
 
 import nbformat
+import pandas as pd
 import pytest
 
 import aetlab
@@ -9,28 +10,60 @@ from aetlab.lab.pages import notebook_page, write_index
 from aetlab.lab.profiles import load_profile
 from aetlab.lab.project import init
 from aetlab.report import claims, published
-from aetlab.report.overview import NOT_RUN, Overview
 from aetlab.report.tables import cell
 from aetlab.support import places
+from conftest import run_notebook
 
 
-def test_the_overview_lists_every_claim_and_repeats_its_notebooks_verdicts(monkeypatch):
-    monkeypatch.setenv("AETLAB_RENDERS", str(places.report()))
+def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
+    assert "33 were not run" in run_notebook("00")["sentences"][0]
     small = {"sources": "tiny-clip", "targets": "tiny-siglip", "masked_lm": "tiny-bert", "limit": 3, "steps": 1}
     study = aetlab.Study("04_main_tables", {**small, "verdicts": True})
-    theirs = study.report.verdicts(study.sweep(["sga", "sa-aet"])).shown.iloc[0]
+    queries = study.sweep(["sga", "sa-aet"]).assign(rank_clean=1)
+    theirs = study.report.verdicts(queries.assign(rank_both=1 + (queries["variant"] == "sa-aet"))).data.iloc[0]
     swaps = study.sweep({"all": {"substitutes": "released"}, "aligned substitutes": {}})
     (gap,) = study.report.gaps("ablation_paired", "", swaps, "all", ["margin_drop"]).data.itertuples()
 
-    table = Overview("demo").claims("retrieval")
-    assert list(table.shown.index) == [claims.title(claim) for claim in published.paper()["claims"]]
-    assert list(table.shown.loc[theirs.name, ["published", "ours", "verdict"]]) == list(
+    overview = run_notebook("00")
+    table = pd.read_csv(places.report() / "tables/00_claims_sa-aet.csv", dtype=str).set_index("claim")
+    assert list(table.index) == [claims.title(claim) for claim in published.paper()["claims"]]
+    assert list(table.loc[theirs["claim"], ["published", "ours", "verdict"]]) == list(
         theirs[["paper", "ours", "verdict"]]
     )
-    assert (table.shown["verdict"] != NOT_RUN).sum() == 1
-    assert '<a href="04_main_tables.ipynb">' in table._repr_html_()
-    assert cell(gap, signed=True) in Overview("demo").partings("retrieval").shown["effect"].iloc[0]
-    assert Overview("demo").claims("classification").shown["published"].iloc[0] == "+1.18"
+    assert overview["sentences"][0] == "Of 33 claims, 1 is inconclusive and 32 were not run."
+    assert "better than SGA: inconclusive on stand-ins. We measure a difference of +100.0" in overview["sentences"][1]
+    assert cell(gap, signed=True) in overview["partings"]("retrieval").shown["effect"].iloc[0]
+    assert overview["claims_table"]("classification").shown["published"].iloc[0] == "+1.18"
+
+
+def test_each_claims_links_land_on_its_evidence():
+    folder = places.shipped("outputs") / "demo"
+    links = re.findall(r'href="(\w+\.html)#((?:table|figure)-[\w-]+)"', (folder / "index.html").read_text())
+    expected = [
+        (f"{claim['notebook']}.html", f"{kind}-{claim['evidence'][kind]}")
+        for task in published.PAPERS
+        for claim in published.paper(task)["claims"]
+        for kind in ("table", "figure")
+    ]
+    assert links == expected
+    for page, anchor in links:
+        assert (folder / page).read_text().count(f'id="{anchor}"') == 1, (page, anchor)
+
+
+def test_a_page_shows_the_parameters_that_ran_and_joins_the_next(tmp_path):
+    def code(source, tag):
+        return nbformat.v4.new_code_cell(source, metadata={"tags": [tag]})
+
+    cells = [code("limit = 3\neps = 0.25", "parameters"), code("limit = 150", "injected-parameters")]
+    for name in ("01_a", "02_b"):
+        texts = [nbformat.v4.new_markdown_cell(text) for text in (f"# Title {name}", "## A part")]
+        nbformat.write(notebook := nbformat.v4.new_notebook(cells=[*texts, *cells]), tmp_path / f"{name}.ipynb")
+        (tmp_path / f"{name}.html").write_text(notebook_page(notebook, name, tmp_path))
+        write_index(tmp_path, "mine")
+    page = (tmp_path / "01_a.html").read_text()
+    assert re.findall(r'class="m[if]">(.*?)<', page) == ["0.25", "150"]
+    assert page.count('<a href="02_b.html" rel="next">Next: Title 02_b</a>') == 2
+    assert '<a href="#A-part">A part</a>' in page
 
 
 def test_pages_need_no_network_and_link_to_pages_that_exist(tmp_path):
@@ -61,6 +94,7 @@ def test_every_formula_of_the_notebooks_becomes_mathml(tmp_path):
 def test_reproduce_runs_the_copies_that_init_made_and_init_keeps_edits(tmp_path, monkeypatch):
     folder = init(tmp_path / "mine")
     assert init(folder) == folder
+    assert (folder / "docs/notebooks.md").exists()
     (folder / "params/demo.yaml").write_text("limit: 11\n")
     monkeypatch.chdir(folder)
     (notebook,) = load_profile("demo", "04")[1]

@@ -111,5 +111,5 @@ def test_the_projection_does_not_erase_the_only_caption_of_a_tiny_set(photos):
     (photos / "test.json").write_text('[{"image": "images/a.jpg", "caption": "a red cat on a table"}]')
     model = aetlab.load_model("tiny-clip")
     job = Prepared(Job(photos, model, configured("swift", {"masked_lm": "tiny-bert"})), Store())
-    job.make_projector()
+    job.do_shared_work()
     assert (model.encode_text(["a red cat on a table"]) @ job.argument("projector")).norm() > 0.1

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aetlab.attacks.choosing import configured
+from aetlab.attacks.choosing import attack_name, configured
 from aetlab.attacks.recipes import AttackLike
 from aetlab.attacks.settings import listed
 from aetlab.compute.executor import executor
@@ -95,7 +95,7 @@ def _record(job: Prepared, offset: int, pairs: Sequence[Pair], folder: Path | No
         "aetlab_format": FORMAT,
         "task": job.task,
         "attack": job.attack,
-        "settings": job.settings,
+        "settings": {key: attack_name(value) if callable(value) else value for key, value in job.settings.items()},
         "seed": job.seed,
         "source": job.source.name,
         "source_weights": job.source.origin,
@@ -182,10 +182,10 @@ def compare(first: Scored, second: Scored | None = None, targets: str | Sequence
         raise AetlabError("The two runs were scored on different data or baselines, so they cannot be paired.")
     titles = [a.title, b.title]
     if titles[0] == titles[1] and not targets:
-        titles = [
-            f"{each.title} ({Path(place).name if isinstance(place, str | Path) else order})"
-            for each, place, order in zip((a, b), (first, second), ("first", "second"), strict=True)
+        places = [
+            order if isinstance(each, Evaluation) else each for each, order in ((first, "first"), (second, "second"))
         ]
+        titles = [f"{title} ({place})" for title, place in zip(titles, places, strict=True)]
     ours, theirs = _two_models(a, b, listed(targets)) if targets else _same_models(a, b)
     if not len(common := np.intersect1d(ours["image"], theirs["image"])):
         raise AetlabError("The two runs have no image in common.")

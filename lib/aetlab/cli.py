@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
             cluster_options(add)
             add("--plan", dest="plan_only", action="store_true", help="print the jobs, downloads and time, and stop")
 
-    add = command("init", _init, "copy the notebooks and profiles to a folder, to edit and reproduce there")
+    add = command("init", _init, "copy the notebooks, profiles and manual to a folder, to edit and reproduce there")
     add("folder", metavar="DIR")
 
     add = command("store", _store, "show the size of the result store")

@@ -29,6 +29,8 @@ claims:
   - claim: FAPA transfers better than PNA
     where: Table 3
     notebook: 08_fapa
+    evidence: {table: means_paired, figure: means}
+    headline: true
     metric: asr
     better: [fapa]
     than: [pna]
@@ -36,6 +38,7 @@ claims:
   - claim: FAPA beats PNA on ViTs
     where: Table 3
     notebook: 08_fapa
+    evidence: {table: families, figure: families}
     metric: asr
     family: ViT
     better: [fapa]
@@ -44,6 +47,7 @@ claims:
   - claim: FAPA beats the older attacks on ViTs
     where: Tables 1, 4
     notebook: 08_fapa
+    evidence: {table: families, figure: families}
     metric: asr
     family: ViT
     better: [fapa]
@@ -52,6 +56,7 @@ claims:
   - claim: FAPA beats the older attacks on CNNs
     where: Tables 2, 5
     notebook: 08_fapa
+    evidence: {table: families, figure: families}
     metric: asr
     family: CNN
     better: [fapa]
@@ -60,12 +65,14 @@ claims:
   - claim: More weight on the foreground helps
     where: Table 6
     notebook: 08_fapa
+    evidence: {table: table6_paired, figure: table6}
     metric: asr
     better: [weights 1.3/0.7]
     than: [weights 1.0/1.0]
   - claim: The foreground is the region that matters
     where: Section 1; our control
     notebook: 08_fapa
+    evidence: {table: readings_paired, figure: readings}
     metric: asr
     better: [fapa]
     than: [regions swapped]

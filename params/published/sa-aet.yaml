@@ -38,70 +38,84 @@ tables:
 
 # A claim says that every variant in `better` beats every one in `than` (`*` matches anything), on `metric`
 # (by default black-box ASR@1). The paper's own difference is read from `table`, or given as `published`.
+# `evidence` names its notebook's table and figure, and a `headline` claim opens the overview.
 claims:
   - claim: Image augmentation improves SGA's transfer
     where: Fig. 3, by 6.14 to 17.81 points
     notebook: 01_motivation
+    evidence: {table: views_paired, figure: fig3_views}
     better: [sga]
     than: [sga without views]
     published: 6.14
   - claim: SGA succeeds less on other models than on its source
     where: Section III-A
     notebook: 01_motivation
+    evidence: {table: gap, figure: fig3_views}
     better: [sga on its source]
     than: [sga]
 
   - claim: Sub-triangle A beats the whole triangle
     where: Fig. 5
     notebook: 02_sub_triangles
+    evidence: {table: triangles_paired, figure: fig5_triangles}
     better: [A]
     than: [whole]
   - claim: A is the best sub-triangle
     where: Fig. 5
     notebook: 02_sub_triangles
+    evidence: {table: triangles, figure: fig5_triangles}
     better: [A]
     than: [B, C, D, E, F]
   - claim: C is the worst sub-triangle
     where: Fig. 5
     notebook: 02_sub_triangles
+    evidence: {table: triangles, figure: fig5_triangles}
     better: [A, B, D, E, F]
     than: [C]
   - claim: The mean interaction follows the stated formula
     where: Theorem 1, Eq. 11
     notebook: 02_sub_triangles
+    evidence: {table: theorem1, figure: theorem1}
+    headline: true
     formula: Eq. 11
   - claim: It follows the formula that the proof derives
     where: Eq. 35
     notebook: 02_sub_triangles
+    evidence: {table: theorem1, figure: theorem1}
     formula: Eq. 35
 
   - claim: The projection improves transfer
     where: Table I
     notebook: 03_hyperparameters
+    evidence: {table: table1_paired, figure: table1}
     better: [corpus 40%]
     than: [no projection]
     table: I
   - claim: A 40% corpus is best
     where: Table I
     notebook: 03_hyperparameters
+    evidence: {table: table1, figure: table1}
     better: [corpus 40%]
     than: [corpus *]
     table: I
   - claim: Weights 0.6/0.2/0.2 are best
     where: Table II
     notebook: 03_hyperparameters
+    evidence: {table: table2_weights_paired, figure: table2_weights}
     better: [weights 0.6/0.2/0.2]
     than: [weights *]
     table: II
   - claim: More weight on the clean image helps at first
     where: Table II
     notebook: 03_hyperparameters
+    evidence: {table: table2_weights_paired, figure: table2_weights}
     better: [weights 0.6/0.2/0.2]
     than: [weights 0.2/0.2/0.6]
     table: II
   - claim: Five samples beat fewer
     where: Table II
     notebook: 03_hyperparameters
+    evidence: {table: table2_samples_paired, figure: table2_samples}
     better: [m = 5]
     than: [m = 3, m = 4]
     table: II
@@ -109,6 +123,8 @@ claims:
   - claim: SA-AET transfers better than DRA
     where: Tables III, IV
     notebook: 04_main_tables
+    evidence: {table: summary_paired, figure: summary}
+    headline: true
     better: [sa-aet]
     than: [dra]
     table: III
@@ -116,6 +132,8 @@ claims:
   - claim: SA-AET transfers better than SGA
     where: Fig. 1, Tables III, IV
     notebook: 04_main_tables
+    evidence: {table: summary_paired, figure: summary}
+    headline: true
     better: [sa-aet]
     than: [sga]
     table: III
@@ -123,6 +141,7 @@ claims:
   - claim: SA-AET transfers better than the four older attacks
     where: Tables III, IV
     notebook: 04_main_tables
+    evidence: {table: summary_paired, figure: summary}
     better: [sa-aet]
     than: [pgd, bert-attack, sep-attack, co-attack]
     table: III
@@ -130,21 +149,25 @@ claims:
   - claim: SGA, DRA and SA-AET exceed 99.8% on their source
     where: Section IV-C
     notebook: 04_main_tables
+    evidence: {table: main, figure: heat_map}
     variants: [sga, dra, sa-aet]
     floor: 99.8
   - claim: The triangle for images helps
     where: Fig. 6
     notebook: 04_main_tables
+    evidence: {table: ablation_paired, figure: fig6_ablation}
     better: [all three parts]
     than: [no image triangle]
   - claim: The triangle for text helps
     where: Fig. 6
     notebook: 04_main_tables
+    evidence: {table: ablation_paired, figure: fig6_ablation}
     better: [all three parts]
     than: [no text triangle]
   - claim: The semantic projection helps
     where: Fig. 6
     notebook: 04_main_tables
+    evidence: {table: ablation_paired, figure: fig6_ablation}
     better: [all three parts]
     than: [no projection]
 
@@ -152,6 +175,7 @@ claims:
   - claim: SA-AET harms captioning
     where: Table V
     notebook: 05_cross_task
+    evidence: {table: captioning_paired, figure: captioning}
     <<: &captioning {task: captioning, metric: cider, continuous: rouge_l}
     better: [no attack]
     than: [sa-aet]
@@ -159,6 +183,7 @@ claims:
   - claim: SA-AET harms captioning more than SGA and DRA
     where: Table V
     notebook: 05_cross_task
+    evidence: {table: captioning_paired, figure: captioning}
     <<: *captioning
     better: [sga, dra]
     than: [sa-aet]
@@ -166,6 +191,7 @@ claims:
   - claim: SA-AET harms grounding
     where: Table V, mean of the splits
     notebook: 05_cross_task
+    evidence: {table: grounding_paired, figure: grounding}
     <<: &grounding {task: grounding, metric: accuracy, continuous: iou}
     better: [no attack]
     than: [sa-aet]
@@ -173,6 +199,7 @@ claims:
   - claim: SA-AET harms grounding more than SGA and DRA
     where: Table V, mean of the splits
     notebook: 05_cross_task
+    evidence: {table: grounding_paired, figure: grounding}
     <<: *grounding
     better: [sga, dra]
     than: [sa-aet]
@@ -181,12 +208,14 @@ claims:
   - claim: SA-AET misleads multimodal LLMs
     where: Table VI, mean of the models
     notebook: 06_mllm
+    evidence: {table: paired, figure: table6}
     better: [sa-aet]
     than: [no attack]
     published: 19.33
   - claim: SA-AET misleads them more than SGA and DRA
     where: Table VI, mean of the models
     notebook: 06_mllm
+    evidence: {table: paired, figure: table6}
     better: [sa-aet]
     than: [sga, dra]
     published: 1.67
@@ -194,12 +223,14 @@ claims:
   - claim: SA-AET has a higher alpha than SGA and DRA
     where: Fig. 10
     notebook: 07_alpha_metric
+    evidence: {table: paired, figure: fig10_alpha}
     metric: alpha
     better: [sa-aet]
     than: [sga, dra]
   - claim: DRA has a higher alpha than SGA
     where: Fig. 10
     notebook: 07_alpha_metric
+    evidence: {table: paired, figure: fig10_alpha}
     metric: alpha
     better: [dra]
     than: [sga]
@@ -213,7 +244,7 @@ partings:
     measured: {table: 04_ablation_paired, variant: aligned substitutes, against: released}
   - paper: The projection is P = UUᵀ (Eq. 17), the identity for a large corpus.
     code: Also drops the first singular direction.
-    here: As the code. projection=paper is Eq. 17.
+    here: As the code does on a large corpus. projection=paper is Eq. 17.
     notebook: 04_main_tables
     measured: {table: 04_ablation_paired, variant: no projection, against: SA-AET}
   - paper: The views have no noise.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aetlab.attacks.recipes import ATTACKS, HARNESS, AttackLike, Recipe, Values, a_pass_a_step
+from aetlab.attacks.recipes import ATTACKS, HARNESS, OWN_PARTS, AttackLike, Recipe, Values, a_pass_a_step
 from aetlab.attacks.settings import Settings, validated
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, unknown
@@ -73,10 +73,20 @@ def _own(attack: AttackLike) -> Recipe:
         elif name == "projector":
             settings = {"projection": "auto", "corpus_share": 0.4, **settings}
         elif name not in PROVIDED:
-            fallback = settings.get(name, ATTACKS["sga"].settings.get(name, parameter.empty))
+            usual = {
+                key: value for key, value in ATTACKS["sga"].settings.items() if key not in (*OWN_PARTS, "momentum")
+            }
+            fallback = settings.get(name, usual.get(name, parameter.empty))
             settings[name] = fallback if parameter.default is parameter.empty else parameter.default
     bound = tuple(function.keywords) if isinstance(function, functools.partial) else ()
     return Recipe(None, (function,), settings, a_pass_a_step, in_papers=False, keeps=bound)
+
+
+def _own_part(setting: str, value: Any) -> Callable[..., Any]:
+    function = import_function(value) if isinstance(value, str) and ":" in value else value
+    if not callable(function):
+        raise AetlabError(f"`{setting}` is a function of yours, or module:function, not {reprlib.repr(value)}.")
+    return function
 
 
 def configured(
@@ -90,6 +100,7 @@ def configured(
     if isinstance(attack, str) and ":" not in attack and attack not in ATTACKS:
         raise unknown("attack", attack, ATTACKS, "Your own is module:function.")
     base = ATTACKS[attack] if isinstance(attack, str) and attack in ATTACKS else _own(attack)
+    given |= {key: _own_part(key, given[key]) for key in OWN_PARTS if base.task and given.get(key) is not None}
     chosen = tuple(key for key in given if key not in optional)
     replace(base, name=name, chosen=chosen).for_task(None)  # Refuses a setting that it does not have.
     standard = {key: value for key, value in given.items() if key in Settings.model_fields}

@@ -9,6 +9,7 @@ from aetlab.support.errors import unknown
 AttackLike = str | Callable[..., Any]
 Values = Mapping[str, Any]
 HELPER_MODELS = ("masked_lm", "foreground_model")  # Settings that name a model, which the stage gets loaded.
+OWN_PARTS = ("loss", "views", "sampler")  # Settings that are a user's function, in place of a part of SA-AET.
 HARNESS = {"precision": "auto", "compile": False}  # Every attack has these.
 DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
 Cost = Callable[[Values], tuple[int, int]]
@@ -97,6 +98,8 @@ _SGA = _retrieval(
     corpus_share=0.4,
     text_weights=(0.0, 0.0, 1.0),
     words_searched=1,
+    momentum=0.0,
+    **dict.fromkeys(OWN_PARTS),
 )
 _DRA = _SGA.but(triangle="dra", text_weights=(0.6, 0.2, 0.2))
 _FGSM = _classification(a_pass_a_step, "classification.baselines:iterate")

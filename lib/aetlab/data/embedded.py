@@ -9,6 +9,7 @@ import yaml
 
 from aetlab.data.dataset import Dataset, Example, clean_caption
 from aetlab.data.images import Photo
+from aetlab.data.viewing import UNMANAGED
 from aetlab.support.files import read_text
 
 
@@ -27,7 +28,7 @@ def _shipped_file(name: str) -> Path:
 @functools.cache
 def load_embedded() -> Dataset:
     notes = annotations()
-    photos = {name: Photo.checked(_shipped_file(photo["file"])) for name, photo in notes["photos"].items()}
+    photos = {name: Photo.checked(_shipped_file(photo["file"]), UNMANAGED) for name, photo in notes["photos"].items()}
     examples = tuple(
         Example(
             name,
@@ -38,4 +39,4 @@ def load_embedded() -> Dataset:
         )
         for name, region in notes["regions"].items()
     )
-    return Dataset("demo", {"data": "demo"}, examples)
+    return Dataset("demo", {"data": "demo"}, examples, UNMANAGED)

@@ -9,6 +9,7 @@ import pytest
 from nbval import plugin
 
 RELATIVE_TOLERANCE = Decimal("0.01")
+_PICTURE = re.compile(r"data:image/[^\"]+")
 _DECIMAL = re.compile(r"[-+]?\d+\.\d+(?:e[-+]?\d+)?")
 
 
@@ -26,10 +27,10 @@ def forgiven(new: str, stored: str) -> str:
 
 
 def _texts(outputs: list[Any]) -> list[Any]:
-    """Outputs that can be compared: no progress bars, and no padding that depends on a number's width."""
+    """Outputs that can be compared: no progress bars or pictures, and no padding that depends on a number's width."""
     kept = [output for output in outputs if output.get("name") != "stderr"]
     for holder, key in _places(kept):
-        holder[key] = " ".join(holder[key].split())
+        holder[key] = " ".join(_PICTURE.sub("", holder[key]).split())
     return kept
 
 

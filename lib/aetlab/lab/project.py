@@ -1,4 +1,4 @@
-"""A folder with the user's own copy of the notebooks and profiles."""
+"""A folder with the user's own copy of the notebooks, the profiles and the manual."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ def init(folder: str | Path) -> Path:
     root = Path(folder).expanduser()
     copies = {
         root / name / file.name: file.read_bytes()
-        for name, pattern in (("notebooks", "*.ipynb"), ("params", "*.yaml"))
+        for name, pattern in (("notebooks", "*.ipynb"), ("params", "*.yaml"), ("docs", "*.*"))
         for file in sorted(places.shipped(name).glob(pattern))
     }
     edited = [

@@ -43,7 +43,6 @@ def _execute(notebook: Notebook, kernel: Kernel) -> Any:
 def _tidy(executed: Any) -> None:
     """Drop paths, timings and progress bars. What went to stderr has been shown in the terminal."""
     executed.metadata.pop("papermill", None)
-    executed.metadata.pop("widgets", None)
     for cell in executed.cells:
         cell.metadata = nbformat.from_dict({"tags": cell.metadata["tags"]} if cell.metadata.get("tags") else {})
         if "injected-parameters" in cell.metadata.get("tags", ()):
@@ -55,8 +54,8 @@ def _tidy(executed: Any) -> None:
 def render(notebook: Notebook, kernel: Kernel) -> None:
     executed = _execute(notebook, kernel)
     _tidy(executed)
-    page = notebook_page(executed, notebook.name, kernel.out)
     for file in kernel.staging.glob("*/*"):
         write_whole(kernel.out / file.relative_to(kernel.staging), file.read_bytes())
     write_whole(kernel.out / f"{notebook.name}.ipynb", nbformat.writes(executed) + "\n")
+    page = notebook_page(executed, notebook.name, kernel.out)
     write_whole(kernel.out / f"{notebook.name}.html", page)

@@ -27,6 +27,7 @@ from aetlab.scoring import downstream
 from aetlab.scoring.score import Scoring, check_targets
 from aetlab.store.entries import Store
 from aetlab.support.interrupts import finishing_imports
+from aetlab.support.progress import one_bar
 
 # Every sweep keeps the same workers, with their models loaded.
 _cluster = functools.cache(connect)
@@ -63,12 +64,21 @@ class Study:
         With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
         """
         asked, data = requests(self._variables, variants, overrides), DataSets()
-        with self.workers():
+        with self.workers(), one_bar(sum(sum(_work(request, data)) for request in asked)) as bar:
             for request in asked:
                 _check(request, data)
-            own = [_own_task(request, data) for request in asked if request.task == "own"]
-            others = _downstream([request for request in asked if request.task != "own"], data)
-        return pd.concat([*own, *others], ignore_index=True)
+            own, others = [], []
+            for request in asked:
+                attacking, scoring = _work(request, data)
+                bar.begin(attacking)
+                run = api.run_job(data.job(request))
+                if request.task == "own":
+                    bar.begin(scoring)
+                    own.append(_own_task(request, run))
+                else:
+                    others.append((request, run))
+            bar.begin(sum(_work(request, data)[1] for request, _ in others))
+            return pd.concat([*own, *_downstream(others, data)], ignore_index=True)
 
     @finishing_imports
     def run(self, attack: Any, **choices: Any) -> Run:
@@ -109,17 +119,24 @@ def _check(request: Request, data: DataSets) -> None:
         check_targets(source.dataset, {"task": source.task, **source.naming}, targets, Scoring(), list(places), store)
 
 
-def _own_task(request: Request, data: DataSets) -> pd.DataFrame:
-    run = api.run_job(data.job(request))
+def _work(request: Request, data: DataSets) -> tuple[float, float]:
+    """Roughly, in forward passes: of the attack, and of scoring it."""
+    job, dataset = request.job, data.dataset(request)
+    images = len(job.only or range(len(dataset))[job.offset :][: job.limit])
+    gradient, forward = job.recipe.passes(job.recipe.settings)
+    per_target = 4 * images if request.task == "own" else 40 * images
+    return images * (2 * gradient + forward + 1), per_target * len(request.targets)
+
+
+def _own_task(request: Request, run: Run) -> pd.DataFrame:
     scored = api.evaluate(run, request.targets, baseline=request.baseline, defence=request.defence, alone=request.alone)
     return scored.queries.assign(**_labels(request, run) | {"notes": "\n".join(scored.record["notes"])})
 
 
-def _downstream(asked: list[Request], data: DataSets) -> list[pd.DataFrame]:
+def _downstream(asked: list[tuple[Request, Run]], data: DataSets) -> list[pd.DataFrame]:
     """Requests that are scored alike go together, and share their clean rows."""
     alike: dict[tuple[Any, ...], list[tuple[Request, Run]]] = defaultdict(list)
-    for request in asked:
-        run = api.run_job(data.job(request))
+    for request, run in asked:
         for target in request.targets:
             alike[target, request.task, run.dataset.digest, request.defence, request.judge].append((request, run))
     tables = []
@@ -131,7 +148,7 @@ def _downstream(asked: list[Request], data: DataSets) -> list[pd.DataFrame]:
             scored = downstream.score_description(rows, run.dataset, target, load_model(judge), store)
         else:
             scored = downstream.score_grounding(rows, run.dataset, data.scenes(first), load_model(target), store)
-        if defence and any(request.defence != defence for request in asked):  # Each defence has its own clean rows.
+        if defence and any(request.defence != defence for request, _ in asked):  # Each defence has its own clean rows.
             scored["variant"] = scored["variant"].replace(downstream.NO_ATTACK, f"{downstream.NO_ATTACK}, {defence}")
         tables.append(scored.assign(target=target if isinstance(target, str) else load_model(target).name))
     return tables
@@ -156,14 +173,15 @@ def _photos(runs: list[tuple[Request, Run]]) -> pd.DataFrame:
 def _labels(request: Request, run: Run) -> dict[str, Any]:
     return {
         "variant": request.variant,
-        "origin": published.origin(request.job.recipe.name),
+        "origin": published.origin(request.job.recipe.name, run.record["settings"]),
         "task": request.task,
         "data": run.dataset.name,
         "gallery": len(run.dataset),
         "departures": published.departures(
-            run.record, request.baseline if request.task == "own" else None, request.task
+            run.record, request.baseline if request.task == "own" else None, request.task, request.job.recipe.chosen
         ),
         "eps": grey_levels(run.record["settings"]["eps"]),
+        "steps": run.record["settings"].get("steps"),
         "defence": request.defence or "none",
         "passes": run.record["per_image"]["gradient_passes"],
         "notes": "",

@@ -36,6 +36,17 @@ def two_or_more(logits: Tensor) -> Tensor:
     return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
+class Passes(Counter[str]):
+    """Image passes so far, by kind. A progress bar may listen."""
+
+    listener: Callable[[int], None] | None = None
+
+    def add(self, kind: str, count: int) -> None:
+        self[kind] += count
+        if self.listener:
+            self.listener(count)
+
+
 class Model:
     def __init__(
         self,
@@ -47,7 +58,7 @@ class Model:
     ) -> None:
         self.name, self._loader, self.origin = name, loader, origin
         self.device = torch.device(default_device())
-        self.passes: Counter[str] = Counter()
+        self.passes = Passes()
         self._build, self._again = build, again
         self._remembered: dict[tuple[str, str], Tensor] = {}
         self._precision, self._compile = "float32", False
@@ -183,7 +194,7 @@ class Model:
 
     def _image_pass(self, encode: Callable[[Tensor], Tensor], images: Tensor, rough: bool = False) -> Tensor:
         tracked = images.requires_grad and torch.is_grad_enabled()
-        self.passes["gradient" if tracked else "forward"] += len(images)
+        self.passes.add("gradient" if tracked else "forward", len(images))
         int8 = ("all" if rough else "backward") if self._precision == "int8" else "none"
         half = self._precision == "bfloat16"
         with torch.autocast(self.device.type, torch.bfloat16) if half else contextlib.nullcontext(), self.fast(int8):

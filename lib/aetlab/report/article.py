@@ -2,42 +2,26 @@
 
 import html
 import io
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
 
-from aetlab.report import claims, figures, published
+from aetlab.report import captions, claims, figures, latex, published
 from aetlab.report.finding import Finding, show_at_the_top
-from aetlab.report.tables import Table, grid
-from aetlab.stats.metrics import differences, summarise, transferred
+from aetlab.report.pictures import Picture, for_a_phone
+from aetlab.report.tables import Table, grid, metric_title
+from aetlab.stats.metrics import differences, summarise
 from aetlab.support import places
 from aetlab.support.files import write_whole
 
 BENCH_RENDER = "../bench/{}.ipynb"
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A figure as its cell shows it: a fifth of the size of the saved file, since reports are kept in git."""
-
-    png: bytes
-    name: str
-    has_photos: bool
-
-    def __repr__(self) -> str:
-        return f"<Figure {self.name}>"
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:
-        image, buffer = Image.open(io.BytesIO(self.png)).convert("RGB"), io.BytesIO()
-        if self.has_photos:
-            image.save(buffer, "JPEG", quality=85, subsampling=0)
-            return {"image/jpeg": buffer.getvalue()}
-        image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(buffer, "PNG")
-        return {"image/png": buffer.getvalue()}
+ALL_SOURCES = "mean of the sources"
+NO_QUERIES = "No query is left for it. A table of black-box targets needs a target that is not the source."
+CELLS = "Cells: value [95% interval over images] and n queries."
 
 
 @dataclass(frozen=True)
@@ -54,26 +38,32 @@ class Note:
 
 
 class Article:
-    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool]) -> None:
+    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool] = bool) -> None:
         self.notebook, self._gives_verdicts, self.folder = notebook, gives_verdicts, places.report()
         # In JupyterLab the cells decide what runs, whatever they call themselves.
         self.provenance = f"Profile {places.profile()}" if places.profile() else "As set in the notebook"
+        self._judged: dict[str, pd.DataFrame] = {}
         figures.use_theme()
 
     def _name(self, name: str) -> str:
         return f"{self.notebook[:2]}_{name}"
 
     def table(self, name: str, table: Table) -> Table:
+        """Saves it as CSV and LaTeX."""
         table.save(self.folder / "tables", self._name(name))
-        return table
+        beside = Path("tables") if places.profile() else Path(os.path.relpath(self.folder / "tables"))
+        return replace(table, file=(beside / self._name(name)).as_posix())
 
     def figure(self, name: str, figure: Figure) -> Picture:
-        content = {}
+        """Saves it as PNG and PDF."""
+        content, path = {}, self.folder / "figures" / self._name(name)
         for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
             figure.savefig(buffer := io.BytesIO(), format=kind, metadata=metadata)
             content[kind] = buffer.getvalue()
-            write_whole(self.folder / "figures" / f"{self._name(name)}.{kind}", content[kind])
+            write_whole(Path(f"{path}.{kind}"), content[kind])
             figure.set_layout_engine(None)  # Laying it out again for the next file would double the time.
+        if places.profile() and figures.can_be_narrowed(figure):
+            write_whole(Path(f"{path}.narrow.png"), for_a_phone(figure))
         return Picture(content["png"], name, any(axes.images for axes in figure.axes))
 
     def rates(
@@ -87,20 +77,18 @@ class Article:
         paper: Sequence[str] = (),
     ) -> Table:
         """Estimates for each row and column. `paper` names published tables, whose black-box means stand beside."""
-        queries, rows = _papers_apart(queries, rows)
-        by = ["data", *rows] if queries["data"].nunique() > 1 else list(rows)
-        estimates = summarise(queries, metrics, list(dict.fromkeys(["data", *by, *columns])))
-        if {"source", "variant", "target"} <= set(estimates):
-            estimates = published.beside(estimates)
-        shown = grid(estimates, by, [*columns, "metric"])
-        for table in paper:
-            means = published.black_box_means(table)
-            variants = shown.index.get_level_values("variant")
-            shown[f"published ({table})"] = [f"{means[v]:.1f}" if v in means else "" for v in variants]
-            estimates[f"published_mean ({table})"] = estimates["variant"].map(means)
-        if paper:
-            title += ". Published values, by table, are mean black-box ASR on the paper's own models and data"
-        return self._captioned(name, f"{title}.", shown, estimates, queries)
+        return self.table(name, _rates(title, queries, metrics, rows, columns, paper))
+
+    def main_table(self, name: str, queries: pd.DataFrame) -> Table:
+        """Success for each source, attack and target. Its LaTeX is in the papers' compact form."""
+        metrics = ["tr_asr@1", "ir_asr@1"] if captions.task_of(queries) == "retrieval" else ["asr"]
+        table = _rates("Attack success, in percent", queries, metrics, ("source", "variant"), ["target"], ())
+        assert table.data is not None
+        cells = table.data.assign(
+            title=table.data["metric"].map(metric_title), variant=figures.marked_variants(table.data)
+        )
+        compact = latex.compact(cells, table.caption.removesuffix(CELLS), self._name(name))
+        return self.table(name, replace(table, compact=compact))
 
     def gaps(
         self,
@@ -115,78 +103,97 @@ class Article:
         queries, rows = _papers_apart(queries, rows)
         is_reference = queries["variant"] == against
         estimates = differences(queries[~is_reference], queries[is_reference], metrics, rows)
-        title = f"{title}: each minus {against}, paired."
-        return self._captioned(name, title, grid(estimates, rows), estimates, queries)
+        table = _captioned(f"{title}: each minus {against}, paired.", grid(estimates, rows), estimates, queries)
+        return self.table(name, replace(table, why_empty=f"Only {against} ran.") if len(queries) else table)
 
     def verdicts(self, queries: pd.DataFrame, name: str = "verdicts") -> Table:
-        """The paper's claims that belong to this notebook, judged on black-box queries."""
-        task = _task(queries)
+        """The paper's claims that belong to this notebook, judged on black-box queries. They join the finding."""
+        task, rows = captions.task_of(queries), []
         continuous = "margin_drop" if task == "retrieval" else "loss_rise"
-        rows, labels = {}, []
         for data, part in queries.groupby("data", sort=False):
-            basis = "the paper's models" if _on_papers_models(part) else "stand-ins"
+            basis = "the paper's models" if captions.on_papers_models(part) else "stand-ins"
+            method = f"{captions.method(part)} {captions.likeness(part)}"
             for claim in published.paper(task)["claims"]:
                 applies = claim["notebook"] == self.notebook
                 claim = {**claim, **claim.get("for_data", {}).get(data, {})}
                 applies = applies and claim.get("task") in (None, *part.get("task", ()))
                 if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
-                    row["verdict"] = f"{row['verdict']} on {basis}" if self._gives_verdicts() else "none at this size"
-                    rows[claims.title(claim) + (f", {data}" if queries["data"].nunique() > 1 else "")] = row
-                    labels.append({"claim": claims.title(claim), "data": data, "method": self._method(part)})
-        shown = pd.DataFrame.from_dict(rows, orient="index").rename_axis("claim")
+                    row["verdict"] = f"{row['verdict']} on {basis}" if self._gives_verdicts() else claims.TOO_SMALL
+                    rows.append({"claim": claims.title(claim), "data": data, "method": method, **row})
+        saved = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["claim", "data", "method"])
+        shown = saved.drop(columns=["method", *claims.NUMBERS], errors="ignore").set_index(["claim", "data"])
         if rows:
             shown["images to settle"] = shown["images to settle"].map("{:,.0f}".format).replace("nan", "unknown")
         title = (
             "Claims, judged by the paired difference over black-box targets. The last column is how many images "
             "would detect the paper's difference (or else ours) four times in five. Stand-ins cannot refute a paper."
         )
-        saved = pd.DataFrame(labels, columns=["claim", "data", "method"]).join(shown.reset_index(drop=True))
-        return self._captioned(name, title, shown.fillna(""), saved, queries)
+        self.judged(name, saved)
+        table = _captioned(title, shown.fillna(""), saved, queries)
+        return self.table(name, replace(table, why_empty="None of the variants that the claims compare was run."))
 
-    def finding(self, sentences: Sequence[str], queries: pd.DataFrame) -> Finding:
+    def judged(self, name: str, rows: pd.DataFrame) -> None:
+        """Adds claims to the finding at the notebook's top: rows as `verdicts` saves them."""
+        self._judged[name] = rows
+        found = [row for each in self._judged.values() for row in each.to_dict("records")]
+        lead = claims.tally([row["verdict"] for row in found]) if found else "None of the paper's claims was tested."
+        methods = list(dict.fromkeys(row["method"] for row in found if row.get("method")))
+        show_at_the_top(Finding([lead, *map(claims.sentence, found)], " ".join([f"{self.provenance}.", *methods])))
+
+    def finding(self, sentences: Sequence[str], queries: pd.DataFrame | None = None) -> Finding:
         """Shown here, and in the room that the first cell made for it."""
-        return show_at_the_top(Finding(sentences, self._method(queries)))
+        method = "" if queries is None else captions.method(queries)
+        return show_at_the_top(Finding(sentences, f"{self.provenance}. {method}".strip()))
 
     def standing(self) -> Note:
         """Says whether this render gives verdicts, and if not, where to find them."""
         if self._gives_verdicts():
             return Note(f"{self.provenance}. Verdicts are computed from this run's data.")
-        link = BENCH_RENDER.format(self.notebook)
+        link = BENCH_RENDER.format(self.notebook) if places.profile() else f"../outputs/bench/{self.notebook}.ipynb"
         text = (
             f"{self.provenance}. This illustrates the method on a few images and gives no verdict. "
             "Margins and losses say more here than rates do. The bench profile gives verdicts."
         )
-        return Note(text, link if (places.renders("demo") / link).resolve().exists() else "")
+        start = places.renders("demo") if places.profile() else Path()
+        return Note(text, link if (start / link).resolve().exists() else "")
 
-    def _captioned(
-        self, name: str, title: str, shown: pd.DataFrame, data: pd.DataFrame, queries: pd.DataFrame
-    ) -> Table:
-        caption = f"{title} Cells are value [95% interval over images] and n queries. {self._method(queries)}"
-        return self.table(name, Table(shown, caption, data.assign(profile=places.profile() or "lab")))
 
-    def _method(self, queries: pd.DataFrame) -> str:
-        sizes = queries.groupby(["data", "gallery", "source"], sort=False)["image"].nunique()
-        runs = "; ".join(
-            f"{n} of {gallery} images of {data} from {source}" for (data, gallery, source), n in sizes.items()
-        )
-        seeds, theirs = queries["seed"].nunique(), published.paper(_task(queries))
-        differs = {
-            "stand-in models": not _on_papers_models(queries),
-            "other data": not set(queries["data"]) <= set(theirs["data"]),
-            "only some images attacked": any(n < gallery for (_, gallery, _), n in sizes.items()),
-        }
-        changes = [change for change, applies in differs.items() if applies]
-        papers = queries[queries["origin"] == published.PAPERS_OWN]
-        changes += dict.fromkeys(part for text in papers["departures"].unique() for part in text.split("; ") if part)
-        likeness = f"Unlike the paper: {'; '.join(changes)}." if changes else "The paper's models, data and settings."
-        black_box = set(transferred(queries)["target"])
-        targets = (name if name in black_box else f"{name} (white box)" for name in queries["target"].unique())
-        repeats = f"{seeds} seeds" if seeds > 1 else "1 seed"
-        method = f"{self.provenance}: {runs}, {repeats}, scored on {', '.join(targets)}."
-        method = " ".join(
-            [method, *dict.fromkeys(note for notes in queries["notes"].unique() for note in notes.splitlines())]
-        )
-        return method if papers.empty else f"{method} {likeness}"
+def _rates(
+    title: str,
+    queries: pd.DataFrame,
+    metrics: Sequence[str],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    paper: Sequence[str],
+) -> Table:
+    queries, rows = _papers_apart(queries, rows)
+    by = ["data", *rows] if queries["data"].nunique() > 1 else list(rows)
+    groups = list(dict.fromkeys(["data", *by, *columns]))
+    estimates = summarise(queries, metrics, groups)
+    # A published mean is over sources, so with several it stands beside our own mean alone.
+    if has_mean := bool(paper) and "source" in rows and queries["source"].nunique() > 1:
+        means = summarise(queries, metrics, [name for name in groups if name != "source"])
+        estimates = pd.concat([estimates, means.assign(source=ALL_SOURCES)], ignore_index=True)
+    if {"source", "variant", "target"} <= set(estimates):
+        estimates = published.beside(estimates)
+    shown = grid(estimates, by, [*columns, "metric"])
+    for table in paper if len(queries) else ():
+        theirs = published.black_box_means(table)
+
+        def beside(labels: pd.DataFrame, theirs: pd.Series = theirs) -> pd.Series:
+            values = labels["variant"].map(theirs).astype(float)
+            return values.where(labels["source"] == ALL_SOURCES) if has_mean else values
+
+        shown[f"published ({table})"] = list(beside(shown.index.to_frame()).map("{:.1f}".format).replace("nan", ""))
+        estimates[f"published_mean ({table})"] = beside(estimates)
+    if paper:
+        title += ". Published values, by table, are mean black-box ASR on the paper's own models and data"
+    return _captioned(f"{title}.", shown, estimates, queries)
+
+
+def _captioned(title: str, shown: pd.DataFrame, data: pd.DataFrame, queries: pd.DataFrame) -> Table:
+    data = data.assign(profile=places.profile() or "lab")
+    return Table(shown, f"{title} {captions.method(queries)} {CELLS}", data, why_empty=NO_QUERIES)
 
 
 def _papers_apart(queries: pd.DataFrame, rows: Sequence[str]) -> tuple[pd.DataFrame, Sequence[str]]:
@@ -195,11 +202,3 @@ def _papers_apart(queries: pd.DataFrame, rows: Sequence[str]) -> tuple[pd.DataFr
         return queries, rows
     order = (queries["origin"] != published.PAPERS_OWN).to_numpy().argsort(stable=True)
     return queries.iloc[order], ["origin", *rows]
-
-
-def _task(queries: pd.DataFrame) -> str:
-    return "classification" if "loss_clean" in queries else "retrieval"
-
-
-def _on_papers_models(queries: pd.DataFrame) -> bool:
-    return published.are_papers_models([*queries["source"].unique(), *queries["target"].unique()], _task(queries))

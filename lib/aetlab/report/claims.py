@@ -3,7 +3,8 @@
 import fnmatch
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,11 +17,44 @@ from aetlab.stats.measures import metric_of
 from aetlab.stats.metrics import differences, summarise, transferred
 
 HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
+TOO_SMALL, NOT_RUN = "none at this size", "not run"
 POWER = 0.8
+NUMBERS = ("value", "low", "high", "n", "published")  # Of a verdict's row, for charts and sentences.
+_COUNTED = {
+    HOLDS: ("holds", "hold"),
+    FAILS: ("does not hold", "do not hold"),
+    OPEN: ("is inconclusive", "are inconclusive"),
+    TOO_SMALL: ("needs more images than this run has", "need more images than this run has"),
+    NOT_RUN: ("was not run", "were not run"),
+}
 
 
 def title(claim: Mapping[str, Any]) -> str:
     return f"{claim['claim']} ({claim['where']})"
+
+
+def kind_of(verdict: str) -> str:
+    """Without the models that it is on."""
+    return verdict.partition(" on ")[0]
+
+
+def tally(verdicts: Sequence[str]) -> str:
+    counts = Counter(map(kind_of, verdicts))
+    parts = [f"{counts[kind]} {words[counts[kind] > 1]}" for kind, words in _COUNTED.items() if counts[kind]]
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return f"Of {len(verdicts)} {'claim' if len(verdicts) == 1 else 'claims'}, {listed}."
+
+
+def sentence(row: Mapping[str, Any]) -> str:
+    """A row of verdicts, in plain words."""
+    verdict = "no verdict at this size" if row["verdict"] == TOO_SMALL else row["verdict"]
+    said = f"{row['claim']}: {verdict}."
+    if pd.isna(row.get("value")):
+        return f"{said} {row.get('ours', '').capitalize()}{'.' if row.get('ours') else ''}".strip()
+    sign, what = ("", "") if row["paper"].startswith("over") else ("+", "a difference of ")
+    value, low, high = (f"{row[name]:{sign}z.1f}" for name in ("value", "low", "high"))
+    theirs = f"; the paper has {row['paper']}" if row["paper"] else ""
+    return f"{said} We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}){theirs}."
 
 
 def verdict(gaps: pd.DataFrame) -> str:
@@ -87,6 +121,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
         "paper": "" if math.isnan(effect) else f"{effect:+.2f}",
         "verdict": verdict(gaps),
         "images to settle": images_to_settle(gap, gap.value if math.isnan(effect) else effect),
+        **{name: getattr(gap, name) for name in NUMBERS[:4]},
+        "published": effect,
     }
 
 
@@ -108,4 +144,5 @@ def _judge_floor(claim: Mapping[str, Any], queries: pd.DataFrame) -> dict[str, A
         "paper": as_published(claim),
         "verdict": verdict(rates[["value", "low", "high"]] - floor),
         "images to settle": math.ceil(Z**2 * floor / (100 - floor)),  # If none of them survives.
+        **{name: getattr(lowest, name) for name in NUMBERS[:4]},
     }

@@ -23,11 +23,19 @@ def use_theme() -> None:
     sns.set_theme(style="whitegrid", palette="colorblind", font_scale=0.95, rc=look)
 
 
+class _Canvas(Figure):
+    """One that was laid out here."""
+
+
+def can_be_narrowed(figure: Figure) -> bool:
+    return isinstance(figure, _Canvas) and all(axes.get_label() != "<colorbar>" for axes in figure.axes)
+
+
 def canvas(
     rows: int = 1, columns: int = 1, height: float = 4, width: float = WIDTH, **options: Any
 ) -> tuple[Figure, Any]:
     """A figure and its axes, as a flat array."""
-    figure = Figure((width, height), layout="constrained")
+    figure = _Canvas((width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
 
 

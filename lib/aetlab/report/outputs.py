@@ -1,44 +1,39 @@
-"""What other models make of clean and adversarial images: their words, maps and boxes."""
-
-import textwrap
-from typing import Any
+"""What other models make of clean and adversarial images."""
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from aetlab.report import examples, figures
+from aetlab.report.examples import Card, Cards, provenance
 from aetlab.report.tables import Table
 from aetlab.tasks.description import STATUSES
 
 
-def picture_grid(rows: pd.DataFrame, extra_height: float) -> tuple[Figure, list[tuple[Any, Any]]]:
-    """A picture for each image and variant, from the first source, seed and target, each with its row."""
+def cards(name: str, rows: pd.DataFrame, marked: str) -> Cards:
+    """Each image under each variant, from the first source, seed and target.
+
+    `rows` have a `text`, a `success` that is empty where there is none, and perhaps a `picture` for their photo.
+    """
     for column in ("source", "seed", "target"):
         rows = rows[rows[column] == rows[column].iloc[0]]
-    rows = rows.drop_duplicates(["image", "variant"]).sort_values("image", kind="stable")
-    pictures = {name: [photo.open() for photo in part["photo"]] for name, part in rows.groupby("name", sort=False)}
-    figure = figures.pictures(dict(pictures), list(rows["variant"].unique()), side=2.4)
-    # In inches, since automatic layout lets long text run into pictures of a fixed shape.
-    side, above, below = 2.25, 0.7, extra_height + 0.35
-    figure.set_layout_engine(None)
-    figure.set_figheight(height := above + len(pictures) * (side + extra_height) - extra_height + below)
-    margins = {"left": 0.4 / figure.get_figwidth(), "right": 0.99, "top": 1 - above / height, "bottom": below / height}
-    figure.subplots_adjust(**margins, wspace=0.05, hspace=extra_height / side)
-    figure.suptitle(f"{rows['target'].iloc[0]}, attacked from {rows['source'].iloc[0]}", y=1 - 0.1 / height)
-    examples.credit(figure, list(pictures) if rows["data"].iloc[0] == "demo" else [])
-    return figure, list(zip(figure.axes, rows.itertuples(), strict=True))
+    rows = rows.drop_duplicates(["image", "variant"])
+    groups: list[tuple[str, list[Card], list[tuple[str, str]]]] = []
+    for image, part in rows.groupby("name", sort=False):
+        row = [
+            Card(r.variant, getattr(r, "picture", None) or r.photo.open(), r.text, r.success) for r in part.itertuples()
+        ]
+        groups.append((str(image), row, []))
+    first, attacked = rows.iloc[0], (rows["variant"] != rows["variant"].iloc[0]).sum()
+    what = f"{first['target']}, attacked from {first['source']} at ε = {first['eps']}/255."
+    tally = f"Marked: {marked}, {(rows['success'] != '').sum()} of {attacked} here."
+    return Cards(name, f"{what} {tally} {provenance(first['data'], list(rows['name'].unique()))}", groups)
 
 
-def words(rows: pd.DataFrame) -> Figure:
-    """Each image above what the model said of it."""
-    figure, panels = picture_grid(rows, extra_height=0.2 + 0.14 * min(rows["text"].str.len().max() / 32 + 1, 11))
-    for axes, row in panels:
-        said = row.text if row.status == "reply" else f"({row.status}) {row.text}"
-        axes.set_xlabel(textwrap.fill(said, 38, max_lines=11, placeholder=" …"), fontsize=8)
-    return figure
+def replies(rows: pd.DataFrame) -> pd.Series:
+    """Their text, with the status of any that is no reply."""
+    return rows["text"].where(rows["status"] == "reply", "(" + rows["status"] + ") " + rows["text"])
 
 
 def statuses(rows: pd.DataFrame) -> Table:
     counts = rows.groupby(["target", "variant"], sort=False)["status"].value_counts().unstack(sort=False)
     shown = counts.reindex(columns=STATUSES).fillna(0).astype(int).rename_axis(columns=None)
-    return Table(shown, "How each request ended. Only replies are scored; the rest are never counted as a success.")
+    caption = f"How each request ended, at ε = {rows['eps'].iloc[0]}/255. Only replies are scored, or can be a success."
+    return Table(shown, caption)

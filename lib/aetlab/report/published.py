@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from aetlab.attacks.recipes import ATTACKS
+from aetlab.attacks.recipes import ATTACKS, OWN_PARTS
 from aetlab.models.names import NAMED, tuned_for
 from aetlab.report.tables import Table, metric_title
 from aetlab.support import places
@@ -16,6 +16,18 @@ from aetlab.support.files import read_text
 
 PAPERS = {"retrieval": "sa-aet", "classification": "fapa"}
 PAPERS_OWN = "in the papers"
+_TODAYS_LIBRARIES = "resizing and word swaps as today's libraries do them, not as the authors' older ones did"
+_IN_WORDS = {
+    "eps": "ε = {ours} for {theirs}",
+    "steps": "{ours} steps for {theirs}",
+    "step_size": "a step size of {ours} for {theirs}",
+    "substitutes": "the {ours} word swap for the released one",
+    "antialias": _TODAYS_LIBRARIES,
+    "sep_token": _TODAYS_LIBRARIES,
+    "baseline": "“clean” is the crop that the attack started from, not the whole photo",
+    "precision": "{ours} arithmetic in the attack, for speed",
+    "foreground_model": "the foreground from {ours} for {theirs}",
+}
 
 
 @functools.cache
@@ -58,7 +70,7 @@ def as_printed(table: str) -> Table:
     flagged = rows[rows["flag"] != ""].drop_duplicates(["source", "variant"])
     notes = "".join(f" † {row.variant} from {row.source} {row.flag}." for row in flagged.itertuples())
     caption = f"Published, not ours: Table {table} of the SA-AET paper, on {rows['data'].iloc[0]}, in percent.{notes}"
-    return Table(wide.rename_axis(columns=[None, None]), caption, rows)
+    return Table(wide.rename_axis(columns=[None, None]), caption, rows, folded=True)
 
 
 def small_table(table: str, columns: Sequence[str] | None = None) -> Table:
@@ -66,29 +78,37 @@ def small_table(table: str, columns: Sequence[str] | None = None) -> Table:
     printed = paper()["tables"][table]
     shown = pd.DataFrame.from_dict(printed["rows"], orient="index", columns=printed["columns"]).rename_axis("variant")
     caption = f"Published, not ours: Table {table} of the SA-AET paper. {printed['about']}"
-    return Table(shown[list(columns or shown)].astype(str), caption)
+    return Table(shown[list(columns or shown)].astype(str), caption, folded=True)
 
 
-def origin(attack: str) -> str:
-    return PAPERS_OWN if attack in ATTACKS and ATTACKS[attack].in_papers else "not in the papers"
+def origin(attack: str, settings: Mapping[str, Any] | None = None) -> str:
+    """An attack with a part of the user's own, or with momentum added, is no longer the papers'."""
+    if attack not in ATTACKS or not ATTACKS[attack].in_papers:
+        return "not in the papers"
+    changed = any(
+        (settings or {}).get(key) and not ATTACKS[attack].settings.get(key) for key in (*OWN_PARTS, "momentum")
+    )
+    return "not in the papers" if changed else PAPERS_OWN
 
 
 def are_papers_models(names: Any, task: str) -> bool:
     return {NAMED.get(name, name) for name in names} <= {NAMED.get(name, name) for name in paper(task)["models"]}
 
 
-def departures(record: Mapping[str, Any], baseline: str | None, task: str = "") -> str:
-    """The settings in which a run differs from the paper's, of those that no study varies."""
+def departures(record: Mapping[str, Any], baseline: str | None, task: str = "", varied: Sequence[str] = ()) -> str:
+    """In words, a line for each setting in which a run differs from the paper's, but for those that a study varies."""
     found, assumed = [], paper(record["task"]).get("assumed", ())
     for name, theirs in {**paper(record["task"])["settings"], **paper()["settings_for"].get(task, {})}.items():
         ours = {**record["settings"], "baseline": baseline}.get(name)
         text = f"{ours * 255:g}/255" if name in ("eps", "step_size") and ours is not None else ours
-        if ours is not None and text != theirs:
-            found.append(f"{name} {text} (paper: {theirs}{', assumed' if name in assumed else ''})")
+        if ours is not None and text != theirs and name not in varied:
+            found.append(
+                _IN_WORDS[name].format(ours=text, theirs=f"an assumed {theirs}" if name in assumed else theirs)
+            )
     kept, dimensions = record["projection_keeps"] or (0, 0)
     if kept < dimensions - 1:
         found.append("a corpus too small to span the features, which confines the projected attacks")
-    return "; ".join(found)
+    return "\n".join(found)
 
 
 def family(model: str) -> str:

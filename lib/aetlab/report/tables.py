@@ -1,28 +1,23 @@
 """Estimates as tables for the terminal, for notebooks, for spreadsheets and for LaTeX."""
 
 import html
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
+from aetlab.report import latex
 from aetlab.stats.measures import metric_of
 from aetlab.support.files import write_whole
 from aetlab.tasks import captioning
 
-_LATEX_SYMBOLS = {
-    "−": "$-$",
-    "×": r"$\times$",
-    "ε": r"$\varepsilon$",
-    "δ": r"$\delta$",
-    "→": r"$\to$",
-    "†": r"$\dagger$",
-}
-_LATEX_SYMBOLS |= {"<": "$<$", ">": "$>$", "|": "$|$", "\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
-_LATEX_SYMBOLS |= {"[": "{[}", "]": "{]}", **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"}}
+ROWS_UNFOLDED = 12
+_ESTIMATE = re.compile(r"(?<=\d) (\[[-+\d., ]+\] n=\d+) ?")
 
 
 def metric_title(metric: str) -> str:
@@ -32,7 +27,7 @@ def metric_title(metric: str) -> str:
 def cell(row: Any, signed: bool = False) -> str:
     """`value [low, high] n=…`, from anything with those attributes."""
     if pd.isna(row.value):
-        return "not computed" if row.metric in captioning.METRICS else "no queries (n=0)"
+        return "not computed" if row.metric in captioning.METRICS else "none right when clean (n=0)"
     digits, sign = metric_of(row.metric).digits, "+" if signed else ""
     value, low, high = (f"{x:{sign}z.{digits}f}" for x in (row.value, row.low, row.high))
     theirs = "" if pd.isna(getattr(row, "published", None)) else f" (published: {row.published:.2f})"
@@ -49,10 +44,6 @@ def grid(estimates: pd.DataFrame, rows: Sequence[str], columns: Sequence[str] = 
     return wide.rename_axis(columns=[None] * len(columns))
 
 
-def latex_text(text: object) -> str:
-    return str(text).translate(str.maketrans(_LATEX_SYMBOLS))
-
-
 def inert(markup: str) -> str:
     """Keeps MathJax from reading the dollar signs in users' text."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
@@ -65,30 +56,70 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     write_whole(path, frame.assign(**{str(k): safe[k] for k in safe}).to_csv(index=False, float_format="%.6g"))
 
 
+def _flat(shown: pd.DataFrame) -> pd.DataFrame:
+    """As text, with one label for each row. The caption names a source or a set that all rows share."""
+    levels = shown.index.to_frame(index=False)
+    kept = [name for name in levels if name not in ("source", "data") or levels[name].nunique() > 1] or list(levels)
+    names = " / ".join(name for name in kept if isinstance(name, str) and name != "origin")
+    labels = [" / ".join(str(row[name]) for name in kept if name != "origin") for row in levels.to_dict("records")]
+    if "origin" in kept:
+        marks = ["" if each.startswith("in ") else f" ({each})" for each in levels["origin"]]
+        labels = [label + mark for label, mark in zip(labels, marks, strict=True)]
+    return shown.astype(object).fillna("").map(str).set_axis(pd.Index(labels, name=names))
+
+
+def _html(flat: pd.DataFrame) -> str:
+    headings = [column if isinstance(column, tuple) else (column,) for column in flat.columns]
+    lines = []
+    for depth in range(flat.columns.nlevels):
+        groups = [(key[-1], len(list(same))) for key, same in itertools.groupby(each[: depth + 1] for each in headings)]
+        corner = flat.index.name if depth == flat.columns.nlevels - 1 else ""
+        cells = "".join(f'<th colspan="{span}">{html.escape(str(name))}</th>' for name, span in groups)
+        lines.append(f"<tr><th>{html.escape(str(corner))}</th>{cells}</tr>")
+    # The interval and n go under their value, in small type, so that wide tables fit the page.
+    under = r'<small style="display:block;white-space:nowrap">\1</small>'
+    rows = []
+    for label, *row in flat.itertuples():
+        cells = "".join(f"<td>{_ESTIMATE.sub(under, html.escape(each))}</td>" for each in row)
+        rows.append(f"<tr><th>{html.escape(label)}</th>{cells}</tr>")
+    return f'<div class="wide"><table><thead>{"".join(lines)}</thead><tbody>{"".join(rows)}</tbody></table></div>'
+
+
 @dataclass(frozen=True)
 class Table:
     shown: pd.DataFrame
     caption: str
     data: pd.DataFrame | None = None  # The numbers behind the formatted cells, for the CSV file.
+    folded: bool = False  # A long one is anyway.
+    why_empty: str = "There was nothing to put in it."
+    file: str = ""  # Where its notebook finds the saved copies, without their suffix.
+    compact: str | None = None  # LaTeX in the papers' form, in place of every cell.
 
     def __repr__(self) -> str:
-        return f"{self.caption}\n\n{self.shown.to_string()}"
+        return f"{self.caption}\n\n{self.why_empty if self.shown.empty else self.shown.to_string()}"
 
     def _repr_html_(self) -> str:
-        body = self.shown.to_html(border=0, na_rep="")
-        # The interval and n go under their value, in small type, so that wide tables fit the page.
-        body = re.sub(
-            r"(?<=\d) (\[[-+\d., ]+\] n=\d+) ?", r'<small style="display:block;white-space:nowrap">\1</small>', body
+        file, caption = html.escape(quote(self.file)), html.escape(self.caption)
+        links = f' <a href="{file}.csv">CSV</a> · <a href="{file}.tex">LaTeX</a>' if file else ""
+        anchor = f' id="table-{file.rpartition("/")[2][3:]}"' if file else ""
+        body = (
+            f"<p><i>This table is empty. {html.escape(self.why_empty)}</i></p>"
+            if self.shown.empty
+            else _html(_flat(self.shown))
         )
-        return inert(f"<p>{html.escape(self.caption)}</p>{body}")
+        whole = f'<p class="caption"{anchor}>{caption}{links}</p>{body}'
+        if self.folded or len(self.shown) > ROWS_UNFOLDED:
+            title = re.split(r"(?<!Fig)\. ", caption)[0].removesuffix(".")
+            whole = f"<details><summary>{title} ({len(self.shown)} rows)</summary>{whole}</details>"
+        return inert(whole)
 
-    def to_latex(self) -> str:
-        """A table environment that needs the booktabs package."""
-        names = {axis: [n and latex_text(n) for n in getattr(self.shown, axis).names] for axis in ("index", "columns")}
-        style = self.shown.rename_axis(**names).style.format(latex_text, na_rep="")
-        style = style.format_index(latex_text, axis=0).format_index(latex_text, axis=1)
-        return style.to_latex(caption=latex_text(self.caption), hrules=True, multirow_align="naive", multicol_align="c")
+    def to_latex(self, name: str = "") -> str:
+        """Table environments that fit the page. They need the booktabs and graphicx packages."""
+        if self.compact:
+            return self.compact
+        flat = pd.DataFrame({"": [self.why_empty]}, pd.Index([""], name="")) if self.shown.empty else _flat(self.shown)
+        return latex.tables(flat, self.caption, name)
 
     def save(self, folder: Path, name: str) -> None:
         write_csv(self.shown.reset_index() if self.data is None else self.data, folder / f"{name}.csv")
-        write_whole(folder / f"{name}.tex", self.to_latex())
+        write_whole(folder / f"{name}.tex", self.to_latex(name))

@@ -122,9 +122,9 @@ def match_classes(
             raise AetlabError(
                 f"{dataset.name} names {len(written)} classes, and {model.name} has {count}, unnamed. {GIVE_CLASSES}."
             )
-        names, is_by_name = tuple(written), False  # The order in which torchvision and timm number class folders.
-    else:
-        is_by_name = bool(written)
+        names = tuple(written)  # The order in which torchvision and timm number class folders.
+    is_guessed = bool(count) and not facts(model, store).names and names == tuple(written)
+    is_by_name = bool(written) and not is_guessed
     if written:
         places = {name: _place(name, names, is_imagenet) for name in written}
         strays = [f"'{name}' is none of them" for name, place in places.items() if place is None]

@@ -1,5 +1,6 @@
 """Runs a job's stages on whichever images the store lacks."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,7 +15,7 @@ from aetlab.runs.run import COSTS, Pair
 from aetlab.runs.stage import run_stage
 from aetlab.store.entries import Entry
 from aetlab.support.errors import AetlabError
-from aetlab.support.progress import progress
+from aetlab.support.progress import Bar, progress
 
 IMAGES_PER_CPU_TASK, IMAGES_PER_GPU_TASK = 20, 128  # On a cluster.
 STANDING_OF = 3  # Of this many images, about one may withstand a white-box attack's first steps.
@@ -28,7 +29,8 @@ def craft(job: Prepared, examples: Mapping[int, Example], batch_size: int | None
         job.do_shared_work()
     work = functools.partial(_attack_images, job, batch_size)
     per_task = batch_size or (IMAGES_PER_CPU_TASK if job.device_type == "cpu" else IMAGES_PER_GPU_TASK)
-    with progress(f"{job.attack} on {job.source.name}", len(pairs), "image", len(pairs) - len(missing), 0) as bar:
+    title, stored = f"{job.attack} on {job.source.name}", len(pairs) - len(missing)
+    with progress(title, len(pairs), "image", stored, is_main=True) as bar, _moved_by_passes(bar, job):
         for done in executor().share_out(work, [examples[index] for index in missing], per_task):
             bar.update(done)
     if missing:
@@ -37,6 +39,20 @@ def craft(job: Prepared, examples: Mapping[int, Example], batch_size: int | None
     if None in pairs.values():
         raise AetlabError(f"Results vanished from {job.store.root} during the run. Run it again.")
     return [pair for pair in pairs.values() if pair]
+
+
+@contextlib.contextmanager
+def _moved_by_passes(bar: Bar, job: Prepared) -> Iterator[None]:
+    """So that the bar moves within a batch."""
+    members = job.source.members
+    share = 1 / max(sum(job.recipe.passes(job.settings)) * len(members), 10)
+    for each in members:
+        each.passes.listener = lambda count: bar.advance(count * share)
+    try:
+        yield
+    finally:
+        for each in members:
+            each.passes.listener = None
 
 
 def batch_size_for(job: Prepared) -> int:

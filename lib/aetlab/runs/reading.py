@@ -92,7 +92,7 @@ def _checked(
                 if index is None or index in pairs:
                     raise AetlabError(f"matches no image of {dataset.name}, or one that is already taken")
                 example, photo = dataset.examples[index], Photo.checked(folder / entry["image"], viewing.UNMANAGED)
-                fitting = _fitting_frames(photo, example, frames, allowed["eps"])
+                fitting = _fitting_frames(photo, example, frames, allowed["eps"], "frame" in record)
                 captions = _captions(entry, example, allowed["substitutes"]) if task == "retrieval" else ()
                 frames, pairs[index] = fitting, Pair(index, photo, captions)
             except AetlabError as error:
@@ -149,7 +149,7 @@ def _possible_frames(photo: Photo) -> Iterator[Frame | None]:
         )
 
 
-def _fitting_frames(photo: Photo, example: Example, frames: list[Any] | None, eps: float) -> list[Any]:
+def _fitting_frames(photo: Photo, example: Example, frames: list[Any] | None, eps: float, is_ours: bool) -> list[Any]:
     """The ways of squaring the clean photo under which this one is within budget."""
     image, distances, typical = pixels([photo]), {}, 255.0
     for frame in frames or _possible_frames(photo):
@@ -161,7 +161,7 @@ def _fitting_frames(photo: Photo, example: Example, frames: list[Any] | None, ep
     if not distances:
         raise AetlabError(f"is {photo.size[0]}×{photo.size[1]}, unlike its clean image or the other pairs")
     if (nearest := min(distances.values())) > budget.grey_levels(eps):
-        if nearest > 2 * typical + 8 or nearest > 64:  # An attack's changes are about equally large.
+        if not is_ours and (nearest > 2 * typical + 8 or nearest > 64):  # An attack's changes are about equally large.
             raise AetlabError(
                 f"does not line up with any usual resize and crop of {example.name} (it is up to {nearest}/255 away, "
                 f"and the budget is {eps * 255:g}/255). Give --data the clean squares that the attack started from"

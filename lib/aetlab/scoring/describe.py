@@ -82,7 +82,7 @@ def _hosted(model: Hosted, photos: Sequence[Photo], prompt: str) -> list[Entry]:
         message = "%s: making %d requests, each retried up to %d times if it fails. %d replies are already stored."
         log.warning(message, model.name, len(missing), RETRIES, len(replies))
         ask(missing[0])  # Alone, so that a wrong key or model name costs one request.
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, progress(model.name, len(missing), "request", 1) as bar:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, progress(model.name, len(missing), "request", done=1) as bar:
             for _ in pool.map(ask, missing[1:]):
                 bar.update()
     return [replies[photo.digest] for photo in photos]

@@ -64,5 +64,5 @@ def editable(name: str) -> Path:
 
 
 def shipped(name: str) -> Path:
-    """`notebooks` or `params`: inside the package when installed from a wheel, else in the checkout."""
+    """`notebooks`, `params` or `docs`: inside the package when installed from a wheel, else in the checkout."""
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parents[1] / name

@@ -1,6 +1,6 @@
 """SGA, DRA and SA-AET: one loop (Algorithm 1 of the SA-AET paper) between two word swaps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from aetlab.attacks.retrieval.words import Score, swap_words
 from aetlab.attacks.step import Adversarial, Ball, Captions, ascend, gradient
 from aetlab.attacks.views import scaled_views
 from aetlab.models.model import Model
+from aetlab.support.errors import AetlabError
 
 
 def _away_from(anchors: Tensor) -> Score:
@@ -24,6 +25,13 @@ def away_from_captions(model: Model, captions: Captions, projector: Tensor | Non
     features = model.encode_text([caption for group in captions for caption in group])
     away = -torch.stack([part.sum(0) for part in features.split([len(group) for group in captions])])
     return projected(away, projector)
+
+
+def _shaped(setting: str, returned: Tensor, *shape: int) -> Tensor:
+    if getattr(returned, "shape", None) != shape:
+        found = tuple(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
+        raise AetlabError(f"`{setting}` must return a tensor of shape {shape}, not {found}. See docs/notebooks.md.")
+    return returned
 
 
 def first_swap(
@@ -59,45 +67,60 @@ def evolve(
     scales: Sequence[float],
     noise: float,
     antialias: bool,
+    momentum: float,
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor] | None,
+    views: Callable[[Tensor, Draws], Tensor] | None,
+    sampler: Callable[[Draws, int], Tensor] | None,
 ) -> Adversarial:
-    """Push images (n, 3, h, w) away from their swapped captions, within eps in L∞."""
+    """Push images (n, 3, h, w) away from their swapped captions, within eps in L∞.
+
+    The last three replace a part of the method with the user's own; see docs/notebooks.md.
+    """
     assert earlier.captions and earlier.anchors is not None
     away = away_from_captions(model, earlier.captions, projector)
     ball, each = Ball(images, eps), torch.arange(len(images), device=images.device)
 
-    def loss(points: Tensor, rows: Tensor, rough: bool = False) -> Tensor:
-        return (model.encode_image(points, rough) * rows).sum(-1)
+    clean = projected(earlier.anchors[:, 0], projector)
+
+    def harm(points: Tensor, rows: Tensor, rough: bool = False) -> Tensor:
+        """J, of points that belong to the images at these rows."""
+        features = model.encode_image(points, rough)
+        if loss is None:
+            return (features * away[rows]).sum(-1)
+        return _shaped("loss", loss(projected(features, projector), -away[rows], clean[rows]), len(points))
 
     def gradients(copies: Tensor) -> Tensor:
         """Of J at each of several copies (k, n, 3, h, w) of the batch."""
-        return gradient(model, loss, copies.flatten(0, 1), away.repeat(len(copies), 1)).view_as(copies)
+        return gradient(model, harm, copies.flatten(0, 1), each.repeat(len(copies))).view_as(copies)
 
     def over_views(point: Tensor, known: Tensor | None = None) -> Tensor:
         """Eq. 6's gradient. `known` is the unscaled view's, if the trials have already found it."""
-        if not scales:
+        if not scales and views is None:
             return gradients(point[None])[0] if known is None else known
         with torch.enable_grad():
             point = point.detach().requires_grad_()
-            views = scaled_views(point, draws, scales, noise, antialias)
-            views = torch.cat([point[None], views]) if known is None else views
-        (total,) = torch.autograd.grad(views, point, gradients(views.detach()))
+            seen = views(point, draws) if views else scaled_views(point, draws, scales, noise, antialias)
+            seen = _shaped("views", seen, len(seen), *point.shape)
+            seen = torch.cat([point[None], seen]) if known is None else seen
+        (total,) = torch.autograd.grad(seen, point, gradients(seen.detach()))
         return total if known is None else total + known
 
     def direction(step: int, previous: Tensor, current: Tensor) -> Tensor:
-        if step == 0 or triangle == "none":
+        if step == 0 or (triangle == "none" and sampler is None):
             return over_views(current)
-        weights = sample_mixes(draws, triangle, samples).permute(2, 1, 0)[..., None, None, None]
+        weights = sampler(draws, samples) if sampler else sample_mixes(draws, triangle, samples)
+        weights = _shaped("sampler", weights, len(images), samples, 3).permute(2, 1, 0)[..., None, None, None]
         mixes = weights[0] * images + weights[1] * previous + weights[2] * current  # Eq. 3
         if samples == 1:
             return over_views(mixes[0])
         at_mixes = gradients(mixes)
         trials = current + step_size * at_mixes.sign()  # Eq. 4
         trials = ball.clip(trials) if clip_trials else trials
-        best = loss(trials.flatten(0, 1), away.repeat(samples, 1), rough=True).view(samples, -1).argmax(0)  # Eq. 5
+        best = harm(trials.flatten(0, 1), each.repeat(samples), rough=True).view(samples, -1).argmax(0)  # Eq. 5
         return over_views(mixes[best, each], at_mixes[best, each])
 
     start = (images + eps * (2 * draws.uniform(*images.shape[1:], stream="start") - 1)).clamp(0, 1)
-    previous, final = ascend(direction, start, ball, steps, step_size)
+    previous, final = ascend(direction, start, ball, steps, step_size, momentum)
     last_two = model.encode_image(torch.cat([previous, final])).unflatten(0, (2, -1)).transpose(0, 1)
     return Adversarial(final, anchors=torch.cat([earlier.anchors, last_two], dim=1))
 
