@@ -135,3 +135,12 @@ def test_two_models_are_compared_from_the_command_line(attack, tmp_path, capsys)
     assert gap["loss_rise"] == pytest.approx(rises[0] - rises[1], abs=1e-3)
     assert main(["compare", str(run.folder), "--targets", "tiny-vit,tiny-resnet"]) == 0
     assert "tiny-vit − tiny-resnet" in capsys.readouterr().out
+
+
+def test_splits_are_not_taken_for_classes_nor_a_list_of_classes_for_labels(tmp_path):
+    for split in ("train", "val"):
+        write_set(tmp_path / split, Linear(), names=NAMES)
+    (tmp_path / "val/classes.txt").write_text("\n".join(NAMES))
+    with pytest.raises(AetlabError, match="divided into train, val"):
+        aetlab.load_data(tmp_path)
+    assert {each.class_name for each in aetlab.load_data(tmp_path / "val").examples} == set(NAMES)

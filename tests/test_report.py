@@ -16,7 +16,7 @@ from conftest import run_notebook
 
 
 def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
-    assert "33 were not run" in run_notebook("00")["sentences"][0]
+    assert "All 33 claims were not run" in run_notebook("00")["sentences"][0]
     small = {"sources": "tiny-clip", "targets": "tiny-siglip", "masked_lm": "tiny-bert", "limit": 3, "steps": 1}
     study = aetlab.Study("04_main_tables", {**small, "verdicts": True})
     queries = study.sweep(["sga", "sa-aet"]).assign(rank_clean=1)
@@ -78,7 +78,7 @@ def test_pages_need_no_network_and_link_to_pages_that_exist(tmp_path):
     index = (tmp_path / "index.html").read_text()
     assert page.count("<math") == 2
     assert "&lt;b&gt;$5 and $6" in page
-    assert 'See <a href="04_main_tables.html">this</a>, not that:' in page
+    assert 'See <a href="04_main_tables.html">this</a>, not <a data-href="09_audit.html">that</a>:' in page
     assert '<a href="01_a.html">01_a: A &lt;question&gt;</a>' in index
     assert not re.search(r'<script|<link|(src|href)="(https?:)?//|url\(', page + index)
 

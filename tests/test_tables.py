@@ -63,8 +63,8 @@ def test_a_published_mean_stands_beside_our_mean_over_sources_alone():
 
 def test_what_a_variant_varies_is_no_departure_of_the_whole_table():
     queries = study(substitutes="released").sweep({"a": {}, "b": {"substitutes": "aligned"}})
-    assert "word swap for" not in captions.likeness(queries)
-    assert "1 steps for 10" in captions.likeness(queries)
+    assert "word swap instead" not in captions.likeness(queries)
+    assert "1 steps instead of 10" in captions.likeness(queries)
     assert "the aligned word swap" in captions.likeness(study().sweep(["sga"]))
 
 

@@ -25,6 +25,7 @@ _BY_HAND = {
     "imagenet": "validation images of ILSVRC 2012 (PNA's are in github.com/jpzhang1810/TGR), with labels.csv",
     "refcoco+": "RefCOCO+ (see github.com/salesforce/ALBEF), with COCO's train2014 photos",
 }
+_SPLITS = ("train", "test", "val", "valid", "validation")
 _USUAL_FILES = ("test.json", "labels.csv", "captions.json", *(files[1] for files in hub.HUB_SETS.values()))
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def _read_folder(folder: Path) -> tuple[Path, list[Record]]:
     images = [] if usual else image_files(folder)
     if records := read_sidecars(folder, images):
         return folder, records
-    files = usual or [f for f in files if not re.match(r"readme|licen[cs]e|\.", f.name, re.IGNORECASE)]
+    files = usual or [f for f in files if not re.match(r"readme|licen[cs]e|classes\.txt|\.", f.name, re.IGNORECASE)]
     if len(files) > 1:
         raise AetlabError(f"{folder} holds several annotation files. Name one: {', '.join(map(str, files))}")
     if files:
@@ -97,6 +98,10 @@ def _read_folder(folder: Path) -> tuple[Path, list[Record]]:
         raise AetlabError(
             f"{folder} holds no data set: no annotation file, no photos with .txt captions beside them, "
             "and no folder of photos for each class."
+        )
+    if splits := sorted({name.parts[0] for name in names if name.parts[0].lower() in _SPLITS and len(name.parts) > 2}):
+        raise AetlabError(
+            f"{folder} is divided into {', '.join(splits)}. Name one of them, such as {folder / splits[-1]}."
         )
     return folder, [Record(f"folder {n.parts[0]}", n.as_posix(), label=n.parts[0]) for n in names]
 

@@ -41,13 +41,13 @@ def _markdown(source: str, attachments: Any = None) -> str:
 
 
 def _linked_to_pages(body: str, folder: Path) -> str:
-    """A link to a notebook goes to its page, or is plain text if the report has no such page."""
+    """A link to a notebook goes to its page, and is plain text until the report has that page."""
 
     def link(found: re.Match[str]) -> str:
-        name, anchor, words = found.groups("")
-        return f'<a href="{name}.html{anchor}">{words}</a>' if (folder / f"{name}.html").exists() else words
+        kind = "href" if (folder / f"{found[1]}.html").exists() else "data-href"
+        return f'<a {kind}="{found[1]}.html{found[2] or ""}">'
 
-    return re.sub(r'<a href="((?:\.\./\w+/)?\d\d_\w+)\.ipynb(#[\w.-]+)?">(.*?)</a>', link, body)
+    return re.sub(r'<a (?:data-)?href="((?:\.\./\w+/)?\d\d_\w+)\.(?:ipynb|html)(#[\w.-]+)?">', link, body)
 
 
 def _figure(kind: str, data: Any, figures: Path) -> str:
@@ -107,11 +107,14 @@ def _blocks(cells: list[Any], figures: Path) -> list[tuple[str, str]]:
 
 
 def notebook_page(executed: Any, name: str, folder: Path) -> str:
-    parts = []
+    parts, has_lead = [], False
     for kind, same in itertools.groupby(_blocks(executed.cells, folder / "figures" / name[:2]), lambda each: each[0]):
         contents = [content for _, content in same]
         if kind in ("text", "output"):
-            parts += [f'<div class="{kind}">{content}</div>' for content in contents]
+            for content in contents:  # After each piece of text, one figure or table leads, and the rest are folded.
+                shown = content.replace("<details open>", "<details>") if has_lead else content
+                parts.append(f'<div class="{kind}">{shown}</div>')
+                has_lead = kind == "output"
             continue
         code = highlight("\n\n".join(contents), PythonLexer(), HtmlFormatter())
         summary = "The parameters that ran" if kind == "parameters" else "Code"
@@ -142,9 +145,9 @@ def write_index(folder: Path, profile: str) -> None:
     for page, following in zip(pages, [*pages[1:], None], strict=False):
         links = _TEMPLATES.get_template("navigation.html").render(page=page, following=following)
         old = texts[page["name"]]
-        if (new := links.join(_NAVIGATION.split(old))) != old:
+        if (new := links.join(_linked_to_pages(part, folder) for part in _NAVIGATION.split(old))) != old:
             write_whole(folder / f"{page['name']}.html", new)
-    front = re.search("<main>(.*)</main>", texts.get(OVERVIEW, ""), re.DOTALL)
+    front = re.search("<main>(.*)</main>", _linked_to_pages(texts.get(OVERVIEW, ""), folder), re.DOTALL)
     others = [page for page in pages if page["name"] != OVERVIEW]
     values = {"title": f"aetlab: profile {profile}", "front": front[1] if front else "", "pages": others}
     write_whole(folder / "index.html", _TEMPLATES.get_template("index.html").render(values))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, ValidationInfo, field_validator
 
 from aetlab.attacks.settings import Count, Listed, SharedSettings, checked_by, validated
 from aetlab.models.names import is_hosted, member_names, parse_hosted_name, parse_model_name
@@ -49,7 +49,7 @@ class Scope(BaseModel):
     seeds: Annotated[list[int], Listed, Distinct] = [0]
     baseline: Literal["framed", "original"] = "framed"
     judge: Annotated[Any, checked_by(parse_model_name)] = "clip-vit-b16"
-    classes: str | Path | list[str | int] | None = None
+    classes: str | Path | list[str | StrictInt] | None = None
     templates: str | list[str] | None = None
 
     @field_validator("data", "images")

@@ -43,6 +43,7 @@ class Article:
         # In JupyterLab the cells decide what runs, whatever they call themselves.
         self.provenance = f"Profile {places.profile()}" if places.profile() else "As set in the notebook"
         self._judged: dict[str, pd.DataFrame] = {}
+        self._evidence: dict[str, pd.DataFrame] = {}
         figures.use_theme()
 
     def _name(self, name: str) -> str:
@@ -128,6 +129,7 @@ class Article:
             "Claims, judged by the paired difference over black-box targets. The last column is how many images "
             "would detect the paper's difference (or else ours) four times in five. Stand-ins cannot refute a paper."
         )
+        self._evidence[name] = queries
         self.judged(name, saved)
         table = _captioned(title, shown.fillna(""), saved, queries)
         return self.table(name, replace(table, why_empty="None of the variants that the claims compare was run."))
@@ -137,7 +139,8 @@ class Article:
         self._judged[name] = rows
         found = [row for each in self._judged.values() for row in each.to_dict("records")]
         lead = claims.tally([row["verdict"] for row in found]) if found else "None of the paper's claims was tested."
-        methods = list(dict.fromkeys(row["method"] for row in found if row.get("method")))
+        methods = list(dict.fromkeys(map(captions.method, self._evidence.values())))
+        methods += [captions.likeness(pd.concat(self._evidence.values()))] if methods else []
         show_at_the_top(Finding([lead, *map(claims.sentence, found)], " ".join([f"{self.provenance}.", *methods])))
 
     def finding(self, sentences: Sequence[str], queries: pd.DataFrame | None = None) -> Finding:

@@ -41,6 +41,8 @@ def kind_of(verdict: str) -> str:
 def tally(verdicts: Sequence[str]) -> str:
     counts = Counter(map(kind_of, verdicts))
     parts = [f"{counts[kind]} {words[counts[kind] > 1]}" for kind, words in _COUNTED.items() if counts[kind]]
+    if len(counts) == 1 and len(verdicts) > 1:
+        return f"All {len(verdicts)} claims {_COUNTED[kind_of(verdicts[0])][1]}."
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
     return f"Of {len(verdicts)} {'claim' if len(verdicts) == 1 else 'claims'}, {listed}."
 

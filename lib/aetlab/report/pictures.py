@@ -45,7 +45,7 @@ def _stack(figure: Figure, panels: list[Any]) -> None:
         axes.tick_params(labelleft=True, labelsize=9)
         axes.set_xlabel(textwrap.fill(axes.get_xlabel(), 34))
         if has_names:
-            axes.set_yticks(panels[0].get_yticks(), labels)
+            axes.set_yticks(panels[0].get_yticks(), labels, rotation=0)
             axes.set_ylabel("")
     needed = 0.17 * len(labels) * max(label.count("\n") + 1 for label in labels) + 0.9 if has_names else 0
     figure.set_size_inches(PHONE_INCHES, len(panels) * max(figure.get_figheight() - 1.3, needed) + 1.4)

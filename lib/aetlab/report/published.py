@@ -18,15 +18,15 @@ PAPERS = {"retrieval": "sa-aet", "classification": "fapa"}
 PAPERS_OWN = "in the papers"
 _TODAYS_LIBRARIES = "resizing and word swaps as today's libraries do them, not as the authors' older ones did"
 _IN_WORDS = {
-    "eps": "ε = {ours} for {theirs}",
-    "steps": "{ours} steps for {theirs}",
-    "step_size": "a step size of {ours} for {theirs}",
-    "substitutes": "the {ours} word swap for the released one",
+    "eps": "ε = {ours} instead of {theirs}",
+    "steps": "{ours} steps instead of {theirs}",
+    "step_size": "a step size of {ours} instead of {theirs}",
+    "substitutes": "the {ours} word swap instead of the released one",
     "antialias": _TODAYS_LIBRARIES,
     "sep_token": _TODAYS_LIBRARIES,
     "baseline": "“clean” is the crop that the attack started from, not the whole photo",
     "precision": "{ours} arithmetic in the attack, for speed",
-    "foreground_model": "the foreground from {ours} for {theirs}",
+    "foreground_model": "the foreground from {ours} instead of {theirs}",
 }
 
 

@@ -99,19 +99,14 @@ class Table:
         return f"{self.caption}\n\n{self.why_empty if self.shown.empty else self.shown.to_string()}"
 
     def _repr_html_(self) -> str:
-        file, caption = html.escape(quote(self.file)), html.escape(self.caption)
+        file = html.escape(quote(self.file))
+        title, *rest = re.split(r"(?<!Fig)\. ", html.escape(self.caption), maxsplit=1)
         links = f' <a href="{file}.csv">CSV</a> · <a href="{file}.tex">LaTeX</a>' if file else ""
         anchor = f' id="table-{file.rpartition("/")[2][3:]}"' if file else ""
-        body = (
-            f"<p><i>This table is empty. {html.escape(self.why_empty)}</i></p>"
-            if self.shown.empty
-            else _html(_flat(self.shown))
-        )
-        whole = f'<p class="caption"{anchor}>{caption}{links}</p>{body}'
-        if self.folded or len(self.shown) > ROWS_UNFOLDED:
-            title = re.split(r"(?<!Fig)\. ", caption)[0].removesuffix(".")
-            whole = f"<details><summary>{title} ({len(self.shown)} rows)</summary>{whole}</details>"
-        return inert(whole)
+        body = _html(_flat(self.shown)) if len(self.shown) else f"This table is empty. {html.escape(self.why_empty)}"
+        opening = "<details>" if self.folded or len(self.shown) > ROWS_UNFOLDED else "<details open>"
+        caption = f'<p class="caption"{anchor}>{"".join(rest)}{links}</p>'
+        return inert(f"{opening}<summary>Table: {title.removesuffix('.')}</summary>{caption}{body}</details>")
 
     def to_latex(self, name: str = "") -> str:
         """Table environments that fit the page. They need the booktabs and graphicx packages."""
