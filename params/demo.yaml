@@ -30,3 +30,4 @@ notebooks:
     limit: 2
     steps: 5
   09_audit: {limit: 3, step_counts: [3]}
+  10_step_by_step: {substitutes: aligned}

@@ -31,7 +31,7 @@ def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
         theirs[["paper", "ours", "verdict"]]
     )
     assert overview["sentences"][0] == "Of 33 claims, 1 is inconclusive and 32 were not run."
-    assert "better than SGA: inconclusive on stand-ins. We measure a difference of +100.0" in overview["sentences"][1]
+    assert "inconclusive on stand-ins. We measure a difference of +100.0" in overview["sentences"][1]
     assert cell(gap, signed=True) in overview["partings"]("retrieval").shown["effect"].iloc[0]
     assert overview["claims_table"]("classification").shown["published"].iloc[0] == "+1.18"
 

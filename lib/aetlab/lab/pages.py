@@ -36,7 +36,7 @@ class _WithMathML(IPythonRenderer):
 
 
 def _markdown(source: str, attachments: Any = None) -> str:
-    renderer = _WithMathML(escape=False, exclude_anchor_links=True, attachments=attachments)
+    renderer = _WithMathML(escape=False, anchor_link_text="#", attachments=attachments)
     return MarkdownWithMath(renderer=renderer).render(source)
 
 
@@ -120,11 +120,14 @@ def notebook_page(executed: Any, name: str, folder: Path) -> str:
         summary = "The parameters that ran" if kind == "parameters" else "Code"
         parts.append(code if kind == "shown" else f'<details class="code"><summary>{summary}</summary>{code}</details>')
     body = _linked_to_pages("\n".join(parts), folder)
-    heading = re.search(r"<h1.*?>(.*?)</h1>", body, re.DOTALL)
-    sections = [(anchor, Markup(title)) for anchor, title in re.findall(r'<h2 id="(.*?)">(.*?)</h2>', body, re.DOTALL)]
+    texts = (cell.source for cell in executed.cells if cell.cell_type == "markdown")
+    sections = [
+        (anchor, Markup(title))
+        for anchor, title in re.findall(r'<h2 id="(.*?)">(.*?)<a class="anchor-link"', body, re.DOTALL)
+    ]
     opening, mark, rest = body.partition('<h2 id="')
     return _TEMPLATES.get_template("notebook.html").render(
-        title=Markup(heading[1]).striptags() if heading else name,
+        title=next(texts, "").partition("\n")[0].lstrip("# ") or name,
         name=name,
         opening=opening,
         sections=sections,

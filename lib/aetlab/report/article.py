@@ -196,6 +196,7 @@ def _rates(
 
 def _captioned(title: str, shown: pd.DataFrame, data: pd.DataFrame, queries: pd.DataFrame) -> Table:
     data = data.assign(profile=places.profile() or "lab")
+    data.attrs["budget"] = captions.budget(queries)  # For the title of a figure that is drawn from it.
     return Table(shown, f"{title} {captions.method(queries)} {CELLS}", data, why_empty=NO_QUERIES)
 
 

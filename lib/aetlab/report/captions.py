@@ -18,6 +18,10 @@ def _lines(column: pd.Series) -> list[str]:
     return list(dict.fromkeys(line for text in column.unique() for line in text.splitlines()))
 
 
+def budget(queries: pd.DataFrame) -> str:
+    return f"ε = {', '.join(map(str, sorted(queries['eps'].unique())))}/255"
+
+
 def method(queries: pd.DataFrame) -> str:
     """The budget, the images and the models."""
     if queries.empty:
@@ -26,7 +30,7 @@ def method(queries: pd.DataFrame) -> str:
     runs = "; ".join(f"{n} of {gallery} images of {data} from {source}" for (data, gallery, source), n in sizes.items())
     black_box = set(transferred(queries)["target"])
     targets = (name if name in black_box else f"{name} (white box)" for name in queries["target"].unique())
-    parts = [f"ε = {', '.join(map(str, sorted(queries['eps'].unique())))}/255"]
+    parts = [budget(queries)]
     steps = queries.loc[queries["origin"] == published.PAPERS_OWN, "steps"].dropna().unique()
     if len(steps) == 1:
         parts.append(f"{steps[0]:.0f} steps")

@@ -24,7 +24,7 @@ _COUNTED = {
     HOLDS: ("holds", "hold"),
     FAILS: ("does not hold", "do not hold"),
     OPEN: ("is inconclusive", "are inconclusive"),
-    TOO_SMALL: ("needs more images than this run has", "need more images than this run has"),
+    TOO_SMALL: ("gets no verdict from so small a run", "get no verdict from so small a run"),
     NOT_RUN: ("was not run", "were not run"),
 }
 
@@ -42,7 +42,8 @@ def tally(verdicts: Sequence[str]) -> str:
     counts = Counter(map(kind_of, verdicts))
     parts = [f"{counts[kind]} {words[counts[kind] > 1]}" for kind, words in _COUNTED.items() if counts[kind]]
     if len(counts) == 1 and len(verdicts) > 1:
-        return f"All {len(verdicts)} claims {_COUNTED[kind_of(verdicts[0])][1]}."
+        which = "Both" if len(verdicts) == 2 else f"All {len(verdicts)}"
+        return f"{which} claims {_COUNTED[kind_of(verdicts[0])][1]}."
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
     return f"Of {len(verdicts)} {'claim' if len(verdicts) == 1 else 'claims'}, {listed}."
 

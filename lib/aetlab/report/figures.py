@@ -1,6 +1,7 @@
 """One look for every figure: labelled axes, intervals, and colours that colour-blind readers can tell apart."""
 
 import itertools
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,14 +63,14 @@ def marked_variants(estimates: pd.DataFrame) -> pd.Series:
     return estimates["variant"].where(kind == PAPERS_OWN, estimates["variant"] + " (" + kind + ")")
 
 
-def finish(figure: Figure, title: str, legend: str) -> Figure:
+def finish(figure: Figure, title: str, legend: str, budget: str = "") -> Figure:
     entries = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(
         entries.values(), entries, title=legend, loc="outside lower center", ncols=min(4, len(entries)), frameon=False
     )
-    figure.suptitle(f"{title} (bars: 95% intervals)")
+    figure.suptitle(f"{title} ({budget}{'; ' if budget else ''}bars: 95% intervals)")
     return figure
 
 
@@ -96,9 +97,11 @@ def intervals(estimates: pd.DataFrame, title: str, y: str = "variant", hue: str 
             axes.set_xlim(-3, 103)
         else:
             axes.axvline(0, color="0.3", linewidth=1)
-        axes.set(xlabel=axis_label(metric, difference), ylim=(len(places) - 0.5, -0.5))
+        axes.set(
+            xlabel=textwrap.fill(axis_label(metric, difference), 90 // len(metrics)), ylim=(len(places) - 0.5, -0.5)
+        )
     panels[0].set(yticks=list(places.values()), yticklabels=list(places), ylabel=y)
-    return finish(figure, title, hue)
+    return finish(figure, title, hue, estimates.attrs.get("budget", ""))
 
 
 def pictures(

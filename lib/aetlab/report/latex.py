@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-COLUMNS_PER_TABLE, LINES_PER_TABLE = 6, 44
+COLUMNS_PER_TABLE, LINES_PER_TABLE = 7, 46
 LETTERS_PER_LINE = 80  # In the small type of a page's width.
 LONGEST_CELL = 1200
 
@@ -28,7 +28,7 @@ _TEXT |= {symbol: f"\\{symbol}" for symbol in "&%$#_{}"} | {symbol: f"${name}$" 
 _TEXT |= {"ε": r"$\varepsilon$", "λ": r"$\lambda$"} | {each: each for each in "“”‘’–—…ßæø"}
 _TEXT |= {letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδηθκμνπρστφω"}
 _ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u0327")
-_ESTIMATE = re.compile(r"([-+]?[\d.]+)(?: (\[[-+\d., ]+\]))? (n=\d+)(?: (\(published: [\d.]+\)))?")
+_ESTIMATE = re.compile(r"([-+]?[\d.]+)(?: (\[[-+\d., ]+\]))? (n=\d+)(?: (\(published:) ([\d.]+\)))?")
 
 
 def _letter(letter: str) -> str:
@@ -46,9 +46,8 @@ def text(words: object) -> str:
 
 def _cell(content: str) -> str:
     if parts := _ESTIMATE.fullmatch(content):
-        value, *notes = filter(None, parts.groups())
-        lines = [text(value), *(rf"{{\scriptsize {text(note)}}}" for note in notes)]
-        return r"\shortstack{" + r"\\".join(lines) + "}"
+        value, *notes = (rf"\mbox{{{text(each.replace('-', '−'))}}}" for each in parts.groups() if each)
+        return value + r"\newline{\scriptsize " + " ".join(notes) + r"\par}"
     content = content if len(content) <= LONGEST_CELL else f"{content[:LONGEST_CELL]}…"
     # A name with no space in it may break anywhere, or it would run into the next column.
     return " ".join(

@@ -72,5 +72,5 @@ def for_a_phone(original: Figure) -> bytes:
     if figure.get_suptitle():
         figure.suptitle(textwrap.fill(figure.get_suptitle(), 46), size=11)
     figure.set_layout_engine("constrained")
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=150, bbox_inches="tight")
     return buffer.getvalue()
