@@ -51,6 +51,11 @@ class OwnModel(Model):
         return type(self), self.origin["weights"], tuple(dict.fromkeys(map(type, self._build().modules())))
 
     @functools.cached_property
+    def images_per_pass(self) -> int:
+        """More of CIFAR's size, or calling the module would take longer than its arithmetic."""
+        return super().images_per_pass * (6 if self.frame.size <= 32 else 1)
+
+    @functools.cached_property
     def _photos(self) -> Tensor:
         return self.as_input(pixels([each.photo.framed(self.frame) for each in load_embedded().examples[PROBE_PHOTOS]]))
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -32,6 +33,10 @@ class Facts(NamedTuple):
     is_random: bool
 
 
+# A key takes milliseconds. Each step of a command opens the store anew, so these last no longer than that step.
+_known_facts: WeakKeyDictionary[Store, dict[Model, Facts]] = WeakKeyDictionary()
+
+
 def facts(model: Model, store: Store) -> Facts:
     """Kept in the store, so that a run with nothing left to do need not read the weights."""
 
@@ -46,8 +51,10 @@ def facts(model: Model, store: Store) -> Facts:
         reranks = hasattr(model.module, "match")
         return {"frame": vars(model.frame), "facts": [model.task, reranks, classes, names, model.is_random]}
 
-    entry = store.remember("facts", key(look), lambda: executor().call(look))
-    return Facts(saved_frame(entry["frame"]), *entry["facts"])
+    if model not in (known := _known_facts.setdefault(store, {})):
+        entry = store.remember("facts", key(look), lambda: executor().call(look))
+        known[model] = Facts(saved_frame(entry["frame"]), *entry["facts"])
+    return known[model]
 
 
 def feature_width(model: Model, store: Store) -> int:

@@ -39,6 +39,7 @@ class _Climbers:
     top_slope: Tensor
     size: Tensor
     rises: Tensor  # Since the last checkpoint.
+    first_loss: Tensor
     top_to_beat: Tensor  # The top loss at that checkpoint, unless the size was halved there.
 
     def only(self, kept: Tensor) -> "_Climbers":
@@ -64,7 +65,7 @@ def _climb(search: Search, start: Tensor, steps: int, rival: int | None) -> None
     start = search.ball.clip(start)[rows]
     loss, slope = search.loss_and_gradient(start, rows, rival)
     size = torch.full_like(start[:, :1, :1, :1], 2 * search.eps)
-    now = _Climbers(rows, start, start, loss, slope, start, loss, slope, size, torch.zeros_like(rows), loss)
+    now = _Climbers(rows, start, start, loss, slope, start, loss, slope, size, torch.zeros_like(rows), loss, loss)
     for step in range(1, steps + 1):
         now = now.only(~search.broken[now.rows])
         if not len(now.rows):
@@ -76,6 +77,8 @@ def _climb(search: Search, start: Tensor, steps: int, rival: int | None) -> None
         now.move_to(point, *search.loss_and_gradient(point, now.rows, rival))
         if step in checks:
             now.slow_down_if_stuck(step - checks[checks.index(step) - 1])
+            if rival is not None:  # Most of a climb comes in its first steps, so a rival not half reached is given up.
+                now = now.only(2 * now.top_loss > now.first_loss)
 
 
 def apgd(
