@@ -144,3 +144,11 @@ def test_splits_are_not_taken_for_classes_nor_a_list_of_classes_for_labels(tmp_p
     with pytest.raises(AetlabError, match="divided into train, val"):
         aetlab.load_data(tmp_path)
     assert {each.class_name for each in aetlab.load_data(tmp_path / "val").examples} == set(NAMES)
+
+
+def test_a_target_with_no_names_is_not_trusted_to_share_the_sources_order(tmp_path):
+    run = aetlab.attack(write_set(tmp_path, Linear(), 40, NAMES)[0], named(), "fgsm")
+    backwards = twin(after=lambda z: z.flip(1))
+    backwards.classes = 4
+    with pytest.raises(AetlabError, match="another order"):
+        aetlab.evaluate(run, backwards)

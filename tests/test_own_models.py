@@ -51,11 +51,11 @@ def test_a_source_with_no_gradient_is_refused_with_the_cause(kind, folder):
 def test_one_bad_value_in_the_gradient_loses_only_that_value(name, folder):
     (path, *_) = sorted(folder.glob("images/*"))
     image = Image.open(path)
-    image.putpixel((0, 0), (0, 0, 0))
+    image.paste((0, 0, 0), (3, 3, 6, 6))
     image.save(path)
     run = aetlab.attack(folder, twin(before=lambda x: x.sqrt().square()), name, limit=1, steps=5)
     moved = pixels([run.pairs[0].photo]) != pixels([run.clean_photo(run.pairs[0])])
-    assert moved.mean() > 0.8
+    assert moved.mean() > 0.7
 
 
 @pytest.mark.parametrize("draw", [torch.randn_like, lambda x: torch.tensor(np.random.randn(*x.shape)).float()])

@@ -38,7 +38,7 @@ class Note:
 
 
 class Article:
-    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool] = bool) -> None:
+    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool] = lambda: False) -> None:
         self.notebook, self._gives_verdicts, self.folder = notebook, gives_verdicts, places.report()
         # In JupyterLab the cells decide what runs, whatever they call themselves.
         self.provenance = f"Profile {places.profile()}" if places.profile() else "As set in the notebook"

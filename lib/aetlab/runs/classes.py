@@ -123,7 +123,7 @@ def match_classes(
                 f"{dataset.name} names {len(written)} classes, and {model.name} has {count}, unnamed. {GIVE_CLASSES}."
             )
         names = tuple(written)  # The order in which torchvision and timm number class folders.
-    is_guessed = bool(count) and not facts(model, store).names and names == tuple(written)
+    is_guessed = bool(count) and not facts(model, store).names and not is_imagenet
     is_by_name = bool(written) and not is_guessed
     if written:
         places = {name: _place(name, names, is_imagenet) for name in written}

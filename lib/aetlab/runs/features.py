@@ -45,7 +45,8 @@ def facts(model: Model, store: Store) -> Facts:
             raise AetlabError(f"{model.name} is a model for {model.task}, and cannot be a source or a target.")
         blank = torch.zeros(1, 3, model.frame.size, model.frame.size, device=model.device)
         classes = model.logits(blank).shape[1] if model.task == "classification" else 0
-        names = [str(name) for name in getattr(model.module, "classes", None) or ()] if classes else []
+        listed = getattr(model.module, "classes", None)  # A user's module may keep their number there.
+        names = [str(name) for name in listed] if classes and isinstance(listed, list | tuple) else []
         if names and len(names) != classes:
             raise AetlabError(f"{model.name} has {classes} outputs, and names {len(names)} classes.")
         reranks = hasattr(model.module, "match")
