@@ -23,7 +23,7 @@ from aetlab.models.loading import load_model
 from aetlab.runs.features import corpus, feature_width, image_outputs, text_features
 from aetlab.runs.job import Job
 from aetlab.runs.label_check import check_numbering
-from aetlab.runs.sources import source_for
+from aetlab.runs.sources import Source, source_for
 from aetlab.runs.stage import run_stage
 from aetlab.store.entries import Entry, Store
 from aetlab.store.keys import decoding, key, key_within
@@ -41,31 +41,31 @@ class Stage:
     identity: str
 
 
+def _examples(job: Job, source: Source) -> dict[int, Example]:
+    """Those to attack, by their place in the set, and labelled as the source numbers its classes."""
+    examples = source.dataset.select(job.limit, job.offset)
+    if source.classes:
+        check_numbering(source.classes[0], source.dataset, list(examples))
+        labels = source.classes[-1].labels
+        examples = {index: replace(each, label=int(labels[index])) for index, each in examples.items()}
+    if job.only is not None:
+        examples = {index: examples[index] for index in sorted(examples.keys() & set(job.only))}
+    if not examples:
+        raise AetlabError(f"`only` names none of the images that limit and offset select from {source.dataset.name}.")
+    return examples
+
+
 class Prepared:
     def __init__(self, job: Job, store: Store) -> None:
         dataset = load_data(job.data, job.images)
         dataset.select(job.limit, job.offset)  # Refuses before a model loads.
         found = source_for(job, dataset, store)
         self.source, self.task, self.frame, self.dataset = found.model, found.task, found.frame, found.dataset
-        self.attack, self.seed, self.store, self.recipe = (
-            job.recipe.name,
-            job.seed,
-            store,
-            job.recipe.for_task(self.task),
-        )
-        source, recipe, self.naming = self.source, self.recipe, found.naming
+        self.attack, self.seed, self.store, self.naming = job.recipe.name, job.seed, store, found.naming
+        self.recipe = recipe = job.recipe.for_task(self.task)
         if recipe.task not in (None, self.task):
             raise AetlabError(f"{self.attack} is a {recipe.task} attack, and the task is {self.task}.")
-        self.examples = self.dataset.select(job.limit, job.offset)
-        for classes in found.classes[:1]:
-            check_numbering(classes, self.dataset, list(self.examples))
-        if job.only is not None:
-            only = set(job.only)
-            self.examples = {index: each for index, each in self.examples.items() if index in only}
-        if not self.examples:
-            raise AetlabError(f"`only` names none of the images that limit and offset select from {dataset.name}.")
-        for classes in found.classes[-1:]:
-            self.examples = {i: replace(each, label=int(classes.labels[i])) for i, each in self.examples.items()}
+        source, self.examples = self.source, _examples(job, found)
         self.settings, self.views = dict(recipe.settings), recipe.views(recipe.settings)
         if self.settings.get("projection") == "auto":
             spans = len(set(corpus(self.dataset, self.settings["corpus_share"]))) >= feature_width(source, store)
