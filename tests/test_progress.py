@@ -2,6 +2,7 @@ import itertools
 import sys
 
 import aetlab
+from aetlab.store.keys import key
 from aetlab.support import progress
 from conftest import SMALL
 
@@ -24,10 +25,11 @@ def test_in_a_browser_the_bar_is_plain_html_and_leaves_nothing(monkeypatch):
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
     monkeypatch.delenv(progress.TEXT_ONLY, raising=False)
     monkeypatch.setattr("IPython.display.display", lambda bundle, **_: shown.append(bundle))
+    before = key(progress.progress)
     with progress._meter(delay=0) as meter:
         progress._move(meter, 0.5, "<b>")
         meter.refresh()
     assert {kind for bundle in shown for kind in bundle} == {"text/html"}
-    assert '<progress value="0.500">' in shown[-2]["text/html"]
-    assert "&lt;b&gt;" in shown[-2]["text/html"]
+    assert any('value="50"' in each["text/html"] and "&lt;b&gt;" in each["text/html"] for each in shown)
     assert shown[-1] == {"text/html": ""}
+    assert key(progress.progress) == before  # Or a bar in JupyterLab would make every sweep start afresh.

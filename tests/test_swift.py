@@ -112,4 +112,4 @@ def test_the_projection_does_not_erase_the_only_caption_of_a_tiny_set(photos):
     model = aetlab.load_model("tiny-clip")
     job = Prepared(Job(photos, model, configured("swift", {"masked_lm": "tiny-bert"})), Store())
     job.do_shared_work()
-    assert (model.encode_text(["a red cat on a table"]) @ job.argument("projector")).norm() > 0.1
+    assert (model.encode_text(["a red cat on a table"]) @ job.argument("projector", [])).norm() > 0.1

@@ -34,7 +34,7 @@ _ESTIMATE = re.compile(r"([-+]?[\d.]+)(?: (\[[-+\d., ]+\]))? (n=\d+)(?: (\(publi
 def _letter(letter: str) -> str:
     if letter in _TEXT:
         return _TEXT[letter]
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     is_latin = ord(letter) < 0x100 and base.isascii() and base.isprintable() and set(marks) <= _ACCENTS
     return letter if is_latin else f"{{[}}U+{ord(letter):04X}{{]}}"
 

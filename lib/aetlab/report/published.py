@@ -106,7 +106,7 @@ def departures(record: Mapping[str, Any], baseline: str | None, task: str = "", 
                 _IN_WORDS[name].format(ours=text, theirs=f"an assumed {theirs}" if name in assumed else theirs)
             )
     kept, dimensions = record["projection_keeps"] or (0, 0)
-    if kept < dimensions - 1:
+    if kept < dimensions - 2:
         found.append("a corpus too small to span the features, which confines the projected attacks")
     return "\n".join(found)
 

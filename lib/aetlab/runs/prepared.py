@@ -166,7 +166,7 @@ class Prepared:
             raise AetlabError(
                 f"{self.dataset.name} has too few different captions for a projection. Use --set projection=none."
             )
-        if rank < size - 1:
+        if rank < size - 2:  # The projection takes one dimension, and a last layer norm may take another.
             log.warning(
                 "A corpus of %d captions spans only %d of %s's %d dimensions, and the attack works within those. "
                 "projection=auto acts as a large corpus would.",

@@ -19,29 +19,32 @@ _FORMAT = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining} {desc}"
 warnings.filterwarnings("ignore", "IProgress not found")
 
 
-class _InBrowser(tqdm):
-    _id: str | None = None
+class _Browser:
+    """A file for tqdm to write to. A subclass of tqdm would gain a lock, and work that reaches one has no key."""
 
-    def _show(self, markup: str) -> None:
+    def __init__(self) -> None:
+        self._id: str | None = None
+
+    def write(self, line: str) -> None:
         from IPython.display import display
 
+        percent, _, rest = line.strip().partition("%")
+        markup = f'<progress max="100" value="{percent}"></progress> <small>{html.escape(rest)}</small>' if rest else ""
         is_shown, self._id = self._id is not None, self._id or uuid.uuid4().hex
         display({"text/html": markup}, raw=True, display_id=self._id, update=is_shown)
 
-    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
-        if msg == "":  # It is closing.
-            return self._show("")
-        text = self.format_meter(**{**self.format_dict, "bar_format": _FORMAT.replace("|{bar:20}|", "")})
-        return self._show(f'<progress value="{self.n:.3f}"></progress> <small>{html.escape(text)}</small>')
+    def flush(self) -> None:
+        pass
 
 
 def _meter(delay: float, start: float = 0) -> tqdm:
     """From 0 to 1. It clears itself, and appears only after `delay` seconds."""
     in_kernel = "ipykernel" in sys.modules
-    kind = _InBrowser if in_kernel and not os.environ.get(TEXT_ONLY) else tqdm
-    pause = 0.5 if in_kernel or sys.stderr.isatty() else 10  # A log file keeps every update.
     look: dict[str, Any] = {"bar_format": _FORMAT, "leave": False, "smoothing": 0.02, "miniters": 0}
-    return kind(total=1, initial=start, delay=delay, mininterval=pause, **look)
+    if in_kernel and not os.environ.get(TEXT_ONLY):
+        look |= {"file": _Browser(), "bar_format": _FORMAT.replace("|{bar:20}|", ""), "position": 0}
+    pause = 1 if in_kernel or sys.stderr.isatty() else 10  # A log file keeps every update.
+    return tqdm(total=1, initial=start, delay=delay, mininterval=pause, **look)
 
 
 def _move(meter: tqdm, share: float, text: str) -> None:
