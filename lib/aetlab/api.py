@@ -16,12 +16,11 @@ from aetlab.attacks.recipes import AttackLike
 from aetlab.attacks.settings import listed
 from aetlab.compute.executor import executor
 from aetlab.data.defences import parse_defence
-from aetlab.data.labels import given_classes
+from aetlab.data.labels import checked_templates, given_classes
 from aetlab.models.loading import ModelLike, model_for
 from aetlab.models.model import Model
 from aetlab.report.evaluation import Evaluation, headline
 from aetlab.report.tables import Table
-from aetlab.runs.classes import checked_templates
 from aetlab.runs.craft import craft
 from aetlab.runs.folder import check_out, holding, still_holds, write_run
 from aetlab.runs.job import DataLike, Job

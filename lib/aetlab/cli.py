@@ -126,18 +126,17 @@ def _need_folders(*names: str) -> None:
 
 def _attack(workers: int | None, scheduler: str | None, out: str, batch_size: int | None, **options: Any) -> None:
     from aetlab.attacks.choosing import configured
-    from aetlab.data.labels import given_classes
+    from aetlab.data.labels import checked_templates, given_classes
     from aetlab.runs.job import Job
 
     recipe = configured(options.pop("attack"), _settings(options.pop("set")))
     member_names(options["source"])
     options["classes"] = given_classes(options["classes"])
+    options["templates"] = checked_templates(options["templates"])
     options["data"] = aetlab.load_data(options["data"], options["images"])
 
     from aetlab.api import run_job
-    from aetlab.runs.classes import checked_templates
 
-    options["templates"] = checked_templates(options["templates"])
     with aetlab.cluster(workers, scheduler):
         run = run_job(Job(recipe=recipe, **options), out, batch_size)
     cost = "{gradient_passes:g} gradient and {forward_passes:.3g} forward passes, {seconds:.1f} s"

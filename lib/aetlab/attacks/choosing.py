@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aetlab.attacks.recipes import ATTACKS, HARNESS, OWN_PARTS, AttackLike, Recipe, Values, a_pass_a_step
+from aetlab.attacks.recipes import ATTACKS, CHANGES, HARNESS, OWN_PARTS, AttackLike, Recipe, Values, a_pass_a_step
 from aetlab.attacks.settings import Settings, validated
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, unknown
 
 PROVIDED = ("draws", "earlier", "gallery", "projector", "seed")  # Besides settings, a stage may ask for these by name.
+_USUAL = {key: value for key, value in ATTACKS["sga"].settings.items() if key not in CHANGES}
 _TAKEN = (
     "data",
     "source",
@@ -73,10 +74,7 @@ def _own(attack: AttackLike) -> Recipe:
         elif name == "projector":
             settings = {"projection": "auto", "corpus_share": 0.4, **settings}
         elif name not in PROVIDED:
-            usual = {
-                key: value for key, value in ATTACKS["sga"].settings.items() if key not in (*OWN_PARTS, "momentum")
-            }
-            fallback = settings.get(name, usual.get(name, parameter.empty))
+            fallback = settings.get(name, _USUAL.get(name, parameter.empty))
             settings[name] = fallback if parameter.default is parameter.empty else parameter.default
     bound = tuple(function.keywords) if isinstance(function, functools.partial) else ()
     return Recipe(None, (function,), settings, a_pass_a_step, in_papers=False, keeps=bound)

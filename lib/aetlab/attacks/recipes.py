@@ -10,6 +10,7 @@ AttackLike = str | Callable[..., Any]
 Values = Mapping[str, Any]
 HELPER_MODELS = ("masked_lm", "foreground_model")  # Settings that name a model, which the stage gets loaded.
 OWN_PARTS = ("loss", "views", "sampler")  # Settings that are a user's function, in place of a part of SA-AET.
+CHANGES = (*OWN_PARTS, "momentum")  # With any of these, SA-AET is no longer the paper's.
 HARNESS = {"precision": "auto", "compile": False}  # Every attack has these.
 DEFAULT_EPS = {"retrieval": 8 / 255, "classification": 16 / 255}
 Cost = Callable[[Values], tuple[int, int]]

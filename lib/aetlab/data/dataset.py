@@ -81,7 +81,6 @@ class Dataset:
         turns: dict[int, tuple[int, str]] = {}
         for members in classes:
             shuffled = sorted(members, key=lambda index: self.examples[index].photo.digest)
-            turns |= {
-                index: (turn, digest(self.examples[shuffled[0]].photo.digest)) for turn, index in enumerate(shuffled)
-            }
+            place_in_turn = digest(self.examples[shuffled[0]].photo.digest)
+            turns |= {index: (turn, place_in_turn) for turn, index in enumerate(shuffled)}
         return sorted(everything, key=turns.__getitem__)

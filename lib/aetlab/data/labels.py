@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aetlab.data.records import field_name
 from aetlab.support import places
-from aetlab.support.errors import AetlabError
+from aetlab.support.errors import AetlabError, refuse_any
 from aetlab.support.files import read_text
 
 IMAGENET_CLASSES = 1000
@@ -77,3 +77,11 @@ def given_classes(classes: str | Path | Sequence[str | int] | None) -> tuple[str
     if len(names) < 2:
         raise AetlabError(f"`classes` needs two or more names, in the order of their indices, not {list(names)}.")
     return names
+
+
+def checked_templates(templates: str | Sequence[str] | None) -> tuple[str, ...]:
+    listed = tuple(
+        each.replace("{name}", "{}") for each in ([templates] if isinstance(templates, str) else templates or ())
+    )
+    refuse_any([f"'{each}' has no {{}} for the class's name" for each in listed if "{}" not in each], "templates")
+    return listed

@@ -10,10 +10,9 @@ from aetlab.attacks.settings import SharedSettings, listed, validated
 from aetlab.data.dataset import Dataset
 from aetlab.data.defences import parse_defence
 from aetlab.data.grounding import Scene, load_grounding
-from aetlab.data.labels import given_classes
+from aetlab.data.labels import checked_templates, given_classes
 from aetlab.data.loading import load_data
 from aetlab.lab.parameters import Scope, Shared, refuse_near_misses, shared_in
-from aetlab.runs.classes import checked_templates
 from aetlab.runs.job import Job
 from aetlab.support.errors import AetlabError, unknown
 

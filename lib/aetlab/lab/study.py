@@ -64,12 +64,12 @@ class Study:
         With `task="captioning"`, `"grounding"` or `"description"`, the targets do that with the images.
         """
         asked, data = requests(self._variables, variants, overrides), DataSets()
-        with self.workers(), one_bar(sum(sum(_work(request, data)) for request in asked)) as bar:
+        work = [_work(request, data) for request in asked]
+        with self.workers(), one_bar(sum(map(sum, work))) as bar:
             for request in asked:
                 _check(request, data)
-            own, others = [], []
-            for request in asked:
-                attacking, scoring = _work(request, data)
+            own, others, scoring_left = [], [], 0.0
+            for request, (attacking, scoring) in zip(asked, work, strict=True):
                 bar.begin(attacking)
                 run = api.run_job(data.job(request))
                 if request.task == "own":
@@ -77,7 +77,8 @@ class Study:
                     own.append(_own_task(request, run))
                 else:
                     others.append((request, run))
-            bar.begin(sum(_work(request, data)[1] for request, _ in others))
+                    scoring_left += scoring
+            bar.begin(scoring_left)
             return pd.concat([*own, *_downstream(others, data)], ignore_index=True)
 
     @finishing_imports

@@ -2,7 +2,6 @@
 
 import base64
 import html
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from PIL import Image
 from aetlab.attacks.budget import difference, grey_levels
 from aetlab.data.embedded import annotations
 from aetlab.report import figures
+from aetlab.report.pictures import jpeg_bytes
 from aetlab.report.tables import inert
 from aetlab.runs.run import Pair, Run
 from aetlab.stats.metrics import outcomes
@@ -75,8 +75,7 @@ class Cards:
 
 
 def _card(card: Card) -> str:
-    card.image.resize((SIDE, SIDE)).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-    source, title = base64.b64encode(buffer.getvalue()).decode(), html.escape(card.title)
+    source, title = base64.b64encode(jpeg_bytes(card.image.resize((SIDE, SIDE)))).decode(), html.escape(card.title)
     frame = "3px solid #d55e00" if card.success else "3px solid transparent"
     mark = f'<div style="color:#d55e00"><b>✗ {html.escape(card.success)}</b></div>' if card.success else ""
     look = f"width:100%;box-sizing:border-box;border:{frame}"

@@ -56,15 +56,20 @@ def _cell(content: str) -> str:
     )
 
 
+def heading_rows(columns: pd.Index) -> list[list[tuple[str, int]]]:
+    """For each level of the columns, its headings and how many columns each spans."""
+    names = [each if isinstance(each, tuple) else (each,) for each in columns]
+    return [
+        [(str(key[-1]), len(list(same))) for key, same in itertools.groupby(each[: depth + 1] for each in names)]
+        for depth in range(columns.nlevels)
+    ]
+
+
 def _headings(columns: pd.Index, corner: Sequence[str]) -> list[str]:
-    names, lines = [each if isinstance(each, tuple) else (each,) for each in columns], []
-    for depth in range(columns.nlevels - 1):
-        groups = [(key[-1], len(list(same))) for key, same in itertools.groupby(each[: depth + 1] for each in names)]
-        lines.append(
-            " & ".join([""] * len(corner) + [rf"\multicolumn{{{n}}}{{c}}{{{text(name)}}}" for name, n in groups])
-        )
-    lines.append(" & ".join(_cell(str(each)) for each in [*corner, *(name[-1] for name in names)]))
-    return [rf"{line} \\" for line in lines]
+    *above, last = heading_rows(columns)
+    lines = [[""] * len(corner) + [rf"\multicolumn{{{n}}}{{c}}{{{text(name)}}}" for name, n in row] for row in above]
+    lines.append([_cell(each) for each in [*corner, *(name for name, n in last for _ in range(n))]])
+    return [" & ".join(line) + r" \\" for line in lines]
 
 
 def _environment(kind: str, form: str, head: Sequence[str], body: Sequence[str], caption: str, label: str) -> str:

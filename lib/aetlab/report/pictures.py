@@ -12,12 +12,16 @@ from PIL import Image
 PHONE_INCHES = 4.4
 
 
+def jpeg_bytes(image: Image.Image) -> bytes:
+    image.save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+    return buffer.getvalue()
+
+
 def compressed(png: bytes, has_photos: bool) -> tuple[str, bytes]:
     """Its media type, and a fifth of its size, since reports are kept in git."""
     image, buffer = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
     if has_photos:
-        image.save(buffer, "JPEG", quality=85, subsampling=0)
-        return "image/jpeg", buffer.getvalue()
+        return "image/jpeg", jpeg_bytes(image)
     image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(buffer, "PNG")
     return "image/png", buffer.getvalue()
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from aetlab.attacks.recipes import ATTACKS, OWN_PARTS
+from aetlab.attacks.recipes import ATTACKS, CHANGES
 from aetlab.models.names import NAMED, tuned_for
 from aetlab.report.tables import Table, metric_title
 from aetlab.support import places
@@ -85,9 +85,7 @@ def origin(attack: str, settings: Mapping[str, Any] | None = None) -> str:
     """An attack with a part of the user's own, or with momentum added, is no longer the papers'."""
     if attack not in ATTACKS or not ATTACKS[attack].in_papers:
         return "not in the papers"
-    changed = any(
-        (settings or {}).get(key) and not ATTACKS[attack].settings.get(key) for key in (*OWN_PARTS, "momentum")
-    )
+    changed = any((settings or {}).get(key) and not ATTACKS[attack].settings.get(key) for key in CHANGES)
     return "not in the papers" if changed else PAPERS_OWN
 
 

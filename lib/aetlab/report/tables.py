@@ -1,7 +1,6 @@
 """Estimates as tables for the terminal, for notebooks, for spreadsheets and for LaTeX."""
 
 import html
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,12 +68,10 @@ def _flat(shown: pd.DataFrame) -> pd.DataFrame:
 
 
 def _html(flat: pd.DataFrame) -> str:
-    headings = [column if isinstance(column, tuple) else (column,) for column in flat.columns]
     lines = []
-    for depth in range(flat.columns.nlevels):
-        groups = [(key[-1], len(list(same))) for key, same in itertools.groupby(each[: depth + 1] for each in headings)]
-        corner = flat.index.name if depth == flat.columns.nlevels - 1 else ""
-        cells = "".join(f'<th colspan="{span}">{html.escape(str(name))}</th>' for name, span in groups)
+    for depth, headings in enumerate(latex.heading_rows(flat.columns), 1):
+        corner = flat.index.name if depth == flat.columns.nlevels else ""
+        cells = "".join(f'<th colspan="{span}">{html.escape(name)}</th>' for name, span in headings)
         lines.append(f"<tr><th>{html.escape(str(corner))}</th>{cells}</tr>")
     # The interval and n go under their value, in small type, so that wide tables fit the page.
     under = r'<small style="display:block;white-space:nowrap">\1</small>'

@@ -30,14 +30,6 @@ def imagenet_names(store: Store) -> tuple[str, ...]:
     return tuple(store.remember("classes", key(read), read)["names"])
 
 
-def checked_templates(templates: str | Sequence[str] | None) -> tuple[str, ...]:
-    listed = tuple(
-        each.replace("{name}", "{}") for each in ([templates] if isinstance(templates, str) else templates or ())
-    )
-    refuse_any([f"'{each}' has no {{}} for the class's name" for each in listed if "{}" not in each], "templates")
-    return listed
-
-
 def seems_imagenet(dataset: Dataset) -> bool:
     """By its labels alone."""
     if dataset.examples[0].class_name:

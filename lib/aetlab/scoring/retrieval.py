@@ -73,9 +73,10 @@ def _rank(
         shown = [stand_ins.get(index, example.photo).framed(frame) for index, example in enumerate(examples)]
         return _numbered(((photo, index if is_random else 0) for index, photo in enumerate(shown)), photo_rows)
 
+    rivals = gallery_with([]) if alone else None
     for name, (photos, captions) in conditions.items():
         rows, images = text_kind.masked_scatter(swapped, _numbered(captions, text_rows)), gallery_with(photos)
-        versions[name] = Version(images, rows, gallery_with([]) if alone else None)
+        versions[name] = Version(images, rows, rivals)
     photos, places, texts = [photo for photo, _ in photo_rows], [place for _, place in photo_rows], list(text_rows)
     # The clean captions go apart, so that every run on this gallery finds them in the store.
     features = [text_features(target, part, store) for part in (texts[:clean_count], texts[clean_count:]) if part]

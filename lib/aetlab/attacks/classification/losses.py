@@ -7,10 +7,14 @@ from torch import Tensor
 SURE = 16  # Beyond these log-odds, float32 rounds the true class's probability to 1.
 
 
+def other_classes(logits: Tensor, labels: Tensor) -> Tensor:
+    return logits.scatter(1, labels[:, None], -torch.inf)
+
+
 def odds_against(logits: Tensor, labels: Tensor) -> Tensor:
     """The log-odds against the true class. Its gradient has the cross-entropy's direction, and never underflows."""
     own = logits.gather(1, labels[:, None])[:, 0]
-    return logits.scatter(1, labels[:, None], -torch.inf).logsumexp(1) - own
+    return other_classes(logits, labels).logsumexp(1) - own
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

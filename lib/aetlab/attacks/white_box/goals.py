@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from aetlab.attacks.classification.losses import odds_against
+from aetlab.attacks.classification.losses import odds_against, other_classes
 from aetlab.attacks.step import Captions
 from aetlab.models.model import Model
 from aetlab.models.zero_shot import ZERO_SHOT_SCALE
@@ -34,15 +34,11 @@ class WrongClass:
         self.outputs, self.labels = model.logits, labels
         # So that nothing depends on the logits' scale.
         self.scale = USUAL_SPREAD / clean.std(1, keepdim=True).clamp(min=1e-20)
-        self.rivals = self._others(clean, labels).argsort(1, descending=True)[:, :-1]
-
-    @staticmethod
-    def _others(logits: Tensor, labels: Tensor) -> Tensor:
-        return logits.scatter(1, labels[:, None], -torch.inf)
+        self.rivals = other_classes(clean, labels).argsort(1, descending=True)[:, :-1]
 
     def margins(self, logits: Tensor, rows: Tensor) -> Tensor:
         logits, labels = logits * self.scale[rows], self.labels[rows]
-        return self._others(logits, labels).amax(1, keepdim=True) - logits.gather(1, labels[:, None])
+        return other_classes(logits, labels).amax(1, keepdim=True) - logits.gather(1, labels[:, None])
 
     def loss(self, logits: Tensor, rows: Tensor, rival: int | None) -> Tensor:
         logits, labels = logits * self.scale[rows], self.labels[rows]
