@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from aetlab.report import claims, published
+from aetlab.report import published
 from aetlab.stats import intervals
 from aetlab.stats.metrics import differences, summarise
 
@@ -79,26 +77,6 @@ def test_pairing_resolves_what_separate_intervals_cannot():
     (gap,) = differences(better, worse, ["asr@1"]).itertuples()
     assert (gap.value, gap.first, gap.second) == pytest.approx((5, 55, 50))
     assert gap.low > 0
-
-
-@pytest.mark.parametrize(("fooled", "verdict"), [(130, "holds"), (70, "does not hold"), (101, "inconclusive")])
-def test_verdicts(fooled, verdict):
-    rows = pd.concat([queries("a", np.arange(200) < fooled), queries("b", np.arange(200) < 100)])
-    assert claims.judge({"better": ["a"], "than": ["*"]}, rows, "margin_drop")["verdict"] == verdict
-    assert claims.judge({"better": ["a"], "than": ["c"]}, rows, "margin_drop") is None
-
-
-def test_images_to_settle_is_the_textbook_sample_size():
-    gap = SimpleNamespace(metric="margin_drop", images=100, error=1)  # A standard deviation of 10.
-    assert claims.images_to_settle(gap, 2) == 197
-
-
-def test_a_small_study_tells_how_many_images_find_the_difference_four_times_in_five():
-    pilot = np.repeat([1, -1, 0], [2, 1, 21])
-    gap = SimpleNamespace(metric="asr", images=24, error=100 * intervals.standard_error(pilot, range(24)))
-    count, random = claims.images_to_settle(gap, 100 * pilot.mean()), np.random.default_rng(0)
-    found = [intervals.rate_difference(random.choice(pilot, count), range(count)).low > 0 for _ in range(500)]
-    assert 0.75 < np.mean(found) < 0.9
 
 
 def test_intervals_stay_within_what_a_score_can_be():

@@ -38,6 +38,8 @@ tables:
 
 # A claim says that every variant in `better` beats every one in `than` (`*` matches anything), on `metric`
 # (by default black-box ASR@1). The paper's own difference is read from `table`, or given as `published`.
+# `continuous` decides the direction (by default the margin drop), and `control` is a difference that must show
+# before a lack of effect counts. docs/analysis.md has the rule.
 # `evidence` names its notebook's table and figure, and a `headline` claim opens the overview.
 claims:
   - claim: Image augmentation improves SGA's transfer
@@ -51,6 +53,7 @@ claims:
     where: Section III-A
     notebook: 01_motivation
     evidence: {table: gap, figure: fig3_views}
+    continuous: asr@1  # Margins are on each model's own scale.
     better: [sga on its source]
     than: [sga]
 
@@ -176,7 +179,8 @@ claims:
     where: Table V
     notebook: 05_cross_task
     evidence: {table: captioning_paired, figure: captioning}
-    <<: &captioning {task: captioning, metric: cider, continuous: rouge_l}
+    <<: &captioning
+      {task: captioning, metric: cider, continuous: likelihood, control: &lowers {better: [no attack], than: [positive control]}}
     better: [no attack]
     than: [sa-aet]
     published: 67.6
@@ -192,7 +196,7 @@ claims:
     where: Table V, mean of the splits
     notebook: 05_cross_task
     evidence: {table: grounding_paired, figure: grounding}
-    <<: &grounding {task: grounding, metric: accuracy, continuous: iou}
+    <<: &grounding {task: grounding, metric: accuracy, continuous: iou, control: *lowers}
     better: [no attack]
     than: [sa-aet]
     published: 10.44
@@ -209,6 +213,7 @@ claims:
     where: Table VI, mean of the models
     notebook: 06_mllm
     evidence: {table: paired, figure: table6}
+    control: &raises {better: [positive control], than: [no attack]}
     better: [sa-aet]
     than: [no attack]
     published: 19.33
@@ -216,6 +221,7 @@ claims:
     where: Table VI, mean of the models
     notebook: 06_mllm
     evidence: {table: paired, figure: table6}
+    control: *raises
     better: [sa-aet]
     than: [sga, dra]
     published: 1.67
@@ -224,14 +230,14 @@ claims:
     where: Fig. 10
     notebook: 07_alpha_metric
     evidence: {table: paired, figure: fig10_alpha}
-    metric: alpha
+    <<: &alpha {metric: alpha, continuous: alpha, parts: {numerator: transferred drop, denominator: white-box drop}}
     better: [sa-aet]
     than: [sga, dra]
   - claim: DRA has a higher alpha than SGA
     where: Fig. 10
     notebook: 07_alpha_metric
     evidence: {table: paired, figure: fig10_alpha}
-    metric: alpha
+    <<: *alpha
     better: [dra]
     than: [sga]
 

@@ -9,6 +9,7 @@ from aetlab.support.errors import AetlabError, unknown
 NAMED = {
     "clip-vit-b16": "open_clip:hf-hub:timm/vit_base_patch16_clip_224.openai",
     "clip-vit-b32": "open_clip:hf-hub:timm/vit_base_patch32_clip_224.openai",
+    "clip-rn50": "open_clip:hf-hub:timm/resnet50_clip.openai",
     "clip-rn101": "open_clip:hf-hub:timm/resnet101_clip.openai",
     "siglip-b16": "hf:google/siglip-base-patch16-224",
     "albef": "albef:albef_flickr.pth",

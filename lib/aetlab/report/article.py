@@ -119,19 +119,19 @@ class Article:
                 claim = {**claim, **claim.get("for_data", {}).get(data, {})}
                 applies = applies and claim.get("task") in (None, *part.get("task", ()))
                 if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
-                    row["verdict"] = f"{row['verdict']} on {basis}" if self._gives_verdicts() else claims.TOO_SMALL
+                    withheld = {"verdict": claims.TOO_SMALL, "size": "", "note": ""}
+                    row |= {"verdict": f"{row['verdict']} on {basis}"} if self._gives_verdicts() else withheld
                     rows.append({"claim": claims.title(claim), "data": data, "method": method, **row})
         saved = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["claim", "data", "method"])
-        shown = saved.drop(columns=["method", *claims.NUMBERS], errors="ignore").set_index(["claim", "data"])
-        if rows:
-            shown["images to settle"] = shown["images to settle"].map("{:,.0f}".format).replace("nan", "unknown")
+        hidden = ["method", "images to settle", *claims.NUMBERS, *claims.DECIDING]
+        shown = saved.drop(columns=hidden, errors="ignore").set_index(["claim", "data"]).fillna("")
         title = (
-            "Claims, judged by the paired difference over black-box targets. The last column is how many images "
-            "would detect the paper's difference (or else ours) four times in five. Stand-ins cannot refute a paper."
+            "Claims, judged by paired differences over black-box targets. A continuous measure decides the direction, "
+            "and the paper's own measure the size. Stand-ins cannot refute a paper."
         )
         self._evidence[name] = queries
         self.judged(name, saved)
-        table = _captioned(title, shown.fillna(""), saved, queries)
+        table = _captioned(title, shown.loc[:, (shown != "").any()], saved, queries)
         return self.table(name, replace(table, why_empty="None of the variants that the claims compare was run."))
 
     def judged(self, name: str, rows: pd.DataFrame) -> None:

@@ -8,25 +8,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
-from scipy.special import ndtri
 
 from aetlab.report import published
 from aetlab.report.tables import cell, metric_title
+from aetlab.stats import verdicts
 from aetlab.stats.intervals import Z
 from aetlab.stats.measures import metric_of
 from aetlab.stats.metrics import differences, summarise, transferred
+from aetlab.stats.verdicts import HOLDS, NEGLIGIBLE, OPEN, REVERSED, SMALLER
 
-HOLDS, FAILS, OPEN = "holds", "does not hold", "inconclusive"
-TOO_SMALL, NOT_RUN = "none at this size", "not run"
-POWER = 0.8
+FAILS, TOO_SMALL, NOT_RUN = "does not hold", "none at this size", "not run"  # Only a formula can fail.
+CONTROL = "positive control"  # The variant that shows whether a study can see harm at all.
 NUMBERS = ("value", "low", "high", "n", "published")  # Of a verdict's row, for charts and sentences.
+DECIDING = ("deciding value", "deciding low", "deciding high", "negligible within")
 _COUNTED = {
     HOLDS: ("holds", "hold"),
+    REVERSED: ("is reversed", "are reversed"),
     FAILS: ("does not hold", "do not hold"),
+    NEGLIGIBLE: ("is negligible", "are negligible"),
+    SMALLER: ("is smaller than published", "are smaller than published"),
     OPEN: ("is inconclusive", "are inconclusive"),
     TOO_SMALL: ("gets no verdict from so small a run", "get no verdict from so small a run"),
     NOT_RUN: ("was not run", "were not run"),
 }
+Variants = Mapping[Any, pd.DataFrame]
 
 
 def title(claim: Mapping[str, Any]) -> str:
@@ -57,25 +62,9 @@ def sentence(row: Mapping[str, Any]) -> str:
     sign, what = ("", "") if row["paper"].startswith("over") else ("+", "a difference of ")
     value, low, high = (f"{row[name]:{sign}z.1f}" for name in ("value", "low", "high"))
     theirs = f"; the paper has {row['paper']}" if row["paper"] else ""
-    return f"{said} We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}){theirs}."
-
-
-def verdict(gaps: pd.DataFrame) -> str:
-    """That every difference is above zero. To refute, one interval must lie below it after Bonferroni's widening."""
-    if (gaps["low"] > 0).all():
-        return HOLDS
-    widening = ndtri(1 - 0.025 / len(gaps)) / Z
-    return FAILS if (gaps["value"] + widening * (gaps["high"] - gaps["value"]) < 0).any() else OPEN
-
-
-def images_to_settle(gap: Any, effect: float) -> float:
-    """How many images would find a true difference of `effect` four times in five, at this spread."""
-    if not abs(effect * gap.error) > 0:  # If no image differs, nothing shows the spread.
-        return math.nan
-    scale = ((Z + ndtri(POWER)) / effect) ** 2
-    textbook = scale * gap.images * gap.error**2
-    imagined = 2 * 100**2 if metric_of(gap.metric).is_rate else 0  # The two images that a rate's interval adds.
-    return max(2, math.ceil((textbook + math.sqrt(textbook**2 + 4 * scale * imagined)) / 2))
+    ours = f"We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}){theirs}."
+    deciding = f"It is judged by {row['decided by']}." if row["decided by"] else ""
+    return " ".join(filter(None, [said, ours, deciding, row["note"]]))
 
 
 def published_gap(claim: Mapping[str, Any], first: str, second: str) -> float:
@@ -99,6 +88,14 @@ def _pairs(claim: Mapping[str, Any], variants: Iterable[str]) -> list[tuple[str,
     return [(a, b) for a, b in pairs if _matches(a, claim["better"]) and _matches(b, claim["than"])]
 
 
+def _gaps(variants: Variants, pairs: Sequence[tuple[str, str]], metric: str, by: Sequence[str] = ()) -> pd.DataFrame:
+    return pd.concat([differences(variants[a], variants[b], [metric], by) for a, b in pairs], ignore_index=True)
+
+
+def _signed(gaps: pd.DataFrame, row: int = 0) -> str:
+    return cell(next(gaps.drop(columns="published", errors="ignore")[row:].itertuples()), signed=True)
+
+
 def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> dict[str, Any] | None:
     """A row of the verdict table, or None if the claim's variants were not run."""
     if "formula" in claim:  # Its notebook checks it directly.
@@ -111,22 +108,69 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     variants = dict(list(queries.groupby("variant", sort=False)))
     if not (pairs := _pairs(claim, variants)):
         return None
-    gaps = pd.concat([differences(variants[a], variants[b], [metric], by=()) for a, b in pairs], ignore_index=True)
-    closest = int(gaps["low"].fillna(-math.inf).argmin())
-    (first, second), gap = pairs[closest], list(gaps.itertuples())[closest]
-    effect = published_gap(claim, first, second)
-    (side,) = differences(variants[first], variants[second], [continuous], by=()).itertuples()
+    deciding = _gaps(variants, pairs, continuous)
+    papers = _gaps(variants, pairs, metric).assign(published=[published_gap(claim, *pair) for pair in pairs])
+    # Only harms start from zero as a success rate does, so only they have an equivalent.
+    is_harm = metric.startswith("asr") and continuous in ("margin_drop", "loss_rise")
+    bound = verdicts.equivalent(deciding, papers) if is_harm else math.nan
+    kind, row, size = verdicts.decide(deciding, papers, bound)
+    pair, gap, decider = pairs[row], papers.iloc[row], deciding.iloc[row]
+    is_blind, control = _control(claim, variants, continuous)
+    if is_blind and kind in (NEGLIGIBLE, SMALLER):
+        kind, size = OPEN, ""
+    needed = verdicts.images_to_find(*decider[["value", "error", "images"]], metric_of(continuous).is_rate)
+    notes = [_too_few(decider["images"], needed) if kind == OPEN and not is_blind else "", control]
+    notes += [_parts(claim["parts"], variants, pair)] if "parts" in claim else []
     return {
-        "comparison": f"{first} − {second}" + (f" (closest of {len(pairs)})" if len(pairs) > 1 else ""),
-        metric_title(continuous): cell(side, signed=True),
+        "comparison": " − ".join(pair) + (f" (closest of {len(pairs)})" if len(pairs) > 1 else ""),
+        "decided by": "" if continuous == metric else f"{metric_title(continuous)} {_signed(deciding, row)}",
         "measure": metric_title(metric),
-        "ours": cell(gap, signed=True),
-        "paper": "" if math.isnan(effect) else f"{effect:+.2f}",
-        "verdict": verdict(gaps),
-        "images to settle": images_to_settle(gap, gap.value if math.isnan(effect) else effect),
-        **{name: getattr(gap, name) for name in NUMBERS[:4]},
-        "published": effect,
+        "ours": _signed(papers, row),
+        "paper": "" if math.isnan(gap["published"]) else f"{gap['published']:+.2f}",
+        "verdict": kind,
+        "size": size,
+        "by source": _by_source(variants, pair, [continuous, metric]),
+        "note": " ".join(filter(None, notes)),
+        "images to settle": needed,
+        **gap[list(NUMBERS)],
+        **dict(zip(DECIDING, [*decider[["value", "low", "high"]], bound], strict=True)),
     }
+
+
+def _too_few(images: int, needed: float) -> str:
+    more = f": a difference as large as ours would take about {needed:,.0f}" if needed > images else ""
+    return f"{images} images cannot settle it{more}."
+
+
+def _control(claim: Mapping[str, Any], variants: Variants, measure: str) -> tuple[bool, str]:
+    """Whether the study missed the harm of a strong attack, and that in words."""
+    if "control" not in claim:
+        return False, ""
+    if not (pairs := _pairs(claim["control"], variants)):
+        return False, "No positive control ran."
+    harm = _gaps(variants, pairs, measure)
+    found = f"the {CONTROL}'s harm ({metric_title(measure)} {_signed(harm)})"
+    if harm["low"][0] > 0:
+        return False, f"The study detects {found}."
+    return True, f"The study misses {found}, so it may be blind."
+
+
+def _by_source(variants: Variants, pair: tuple[str, str], metrics: Sequence[str]) -> str:
+    if variants[pair[0]]["source"].nunique() < 2:
+        return ""
+    gaps = differences(variants[pair[0]], variants[pair[1]], list(dict.fromkeys(metrics)), by=["source"])
+    gaps["said"] = [f"{metric_title(each.metric)} {cell(each, signed=True)}" for each in gaps.itertuples()]
+    said = gaps.groupby("source", sort=False)["said"].agg(", ".join)
+    return "; ".join(f"{source}: {text}" for source, text in said.items())
+
+
+def _parts(parts: Mapping[str, str], variants: Variants, pair: tuple[str, str]) -> str:
+    """Which term of a ratio makes the difference."""
+    top, bottom = (_gaps(variants, [pair], parts[term]) for term in ("numerator", "denominator"))
+    causes = {"more transfer": top["low"][0] > 0, "a weaker white box": bottom["high"][0] < 0}
+    found = " and ".join(cause for cause, shown in causes.items() if shown)
+    terms = f"the {parts['numerator']} differs by {_signed(top)}, and the {parts['denominator']} by {_signed(bottom)}"
+    return f"The lead comes from {found}: {terms}." if found else f"Neither term shows a lead: {terms}."
 
 
 def _matches(variant: str, patterns: list[str]) -> bool:
@@ -140,12 +184,16 @@ def _judge_floor(claim: Mapping[str, Any], queries: pd.DataFrame) -> dict[str, A
         return None
     rates, floor = summarise(rows, ["asr@1"], by=["variant"]), claim["floor"]
     lowest = list(rates.itertuples())[int(rates["low"].argmin())]
+    kind = verdicts.direction(rates[["value", "low", "high"]] - floor)[0]
+    needed = math.ceil(Z**2 * floor / (100 - floor))  # If none of them survives.
     return {
         "comparison": f"{lowest.variant}, white box (lowest of {len(rates)})",
+        "decided by": "",
         "measure": "ASR@1",
         "ours": cell(lowest),
         "paper": as_published(claim),
-        "verdict": verdict(rates[["value", "low", "high"]] - floor),
-        "images to settle": math.ceil(Z**2 * floor / (100 - floor)),  # If none of them survives.
+        "verdict": kind,
+        "note": f"Even with no survivor, so high a floor takes {needed:,} images." if kind == OPEN else "",
+        "images to settle": needed,
         **{name: getattr(lowest, name) for name in NUMBERS[:4]},
     }
