@@ -1,4 +1,4 @@
-PROFILE ?= demo
+PROFILE ?= $(if $(filter replay,$(MAKECMDGOALS)),bench,demo)
 PYTHON ?= python3
 # An activated conda environment that has aetlab (see environment.yml) is used as it is.
 VENV ?= $(if $(wildcard $(CONDA_PREFIX)/bin/aetlab),$(CONDA_PREFIX),.venv)
@@ -9,10 +9,23 @@ READY := $(VENV)/.aetlab-ready
 OPTIONS = --profile "$(PROFILE)" $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only "$(ONLY)")
 CLUSTER = $(if $(WORKERS),--workers $(WORKERS)) $(if $(SCHEDULER),--scheduler "$(SCHEDULER)")
 
-.PHONY: reproduce validate test lint pytest smoke lab bench pins
+.PHONY: reproduce replay reference validate test lint pytest smoke lab bench pins
 
 reproduce: $(READY)
 	$(BIN)/aetlab reproduce $(OPTIONS) $(CLUSTER)
+
+replay: $(READY)
+	$(BIN)/aetlab reproduce --replay $(OPTIONS)
+
+# For maintainers: ship the scores of the notebooks that outputs/PROFILE has, and render bench's pages from them.
+reference: $(READY)
+	mkdir -p "scores/$(PROFILE)"
+	for folder in "outputs/$(PROFILE)/scores"/*; do test -d "$$folder" || exit; \
+		rm -rf "scores/$(PROFILE)/$${folder##*/}" && cp -R "$$folder" "scores/$(PROFILE)/" || exit; done
+ifeq ($(PROFILE),bench)
+	$(BIN)/aetlab reproduce --profile bench --replay --out outputs/bench
+	cp outputs/bench/figures/00_claims.png docs/claims.png
+endif
 
 validate: $(READY)
 	$(BIN)/aetlab validate $(OPTIONS)

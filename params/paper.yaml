@@ -33,10 +33,14 @@ notebooks:
     require_metrics: true
     grounding_data: refcoco+  # In DATA/refcoco+, as docs/data.md lays it out.
     grounder: albef-refcoco
+    control: swift-max
+    control_limit: 100
   06_mllm:
     limit: 100
     steps: 100
     step_size: 0.5/255
+    control: swift-max
+    control_limit: 100
     # The paper asks GPT-4, Claude-3 and Qwen-VL. Hosted models are used only if you add them: docs/cross-task.md.
     llms: ["hf:HuggingFaceTB/SmolVLM-256M-Instruct"]
   08_fapa:

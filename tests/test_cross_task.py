@@ -61,6 +61,9 @@ def test_without_java_metrics_show_as_not_computed(monkeypatch, tmp_path):
         aetlab.reproduce(tmp_path / "p.yaml", only="05", out=tmp_path / "out")
 
 
+TRUE_CAPTIONS = ["a red cat on a table", "a cup"]
+
+
 def test_blip_captions_as_transformers_does(tmp_path):
     words = tiny.tokenizer()
     ids = {"vocab_size": len(words), "bos_token_id": 2, "sep_token_id": 3, "pad_token_id": 0, "eos_token_id": 3}
@@ -74,6 +77,26 @@ def test_blip_captions_as_transformers_does(tmp_path):
         inputs = processor(image, "a picture of", return_tensors="pt")
         tokens = network.generate(**inputs, num_beams=3, max_length=20, min_length=5)[0]
         assert f"a picture of {caption}" == processor.decode(tokens, skip_special_tokens=True)
+
+    start, losses = [2, *inputs["input_ids"][0, 1:-1].tolist()], []
+    for tokens in words(TRUE_CAPTIONS, add_special_tokens=False)["input_ids"]:
+        logits = network.eval()(inputs["pixel_values"], torch.tensor([start + tokens])).logits[0, len(start) - 1 : -1]
+        losses += torch.nn.functional.cross_entropy(logits, torch.tensor(tokens), reduction="none").tolist()
+    ours = load_describer(f"hf:{tmp_path}").module.likelihood(image, "", TRUE_CAPTIONS)
+    assert ours == pytest.approx(-np.mean(losses), abs=1e-4)
+
+
+def test_a_chat_models_likelihood_is_the_librarys_own_loss_on_the_reply():
+    model, image, losses = load_describer("tiny-smolvlm").module, noise_image(0), []
+    inputs = model._inputs([image], "a cat")
+    for tokens in model.processor.tokenizer(TRUE_CAPTIONS, add_special_tokens=False)["input_ids"]:
+        whole = torch.cat([inputs["input_ids"], torch.tensor([tokens])], 1)
+        labels = whole.masked_fill(torch.arange(whole.shape[1]) < whole.shape[1] - len(tokens), -100)
+        given = {**inputs, "input_ids": whole, "attention_mask": torch.ones_like(whole)}
+        losses += [model.network(**given, labels=labels).loss.item()] * len(tokens)
+    ours = model.likelihood(image, "a cat", TRUE_CAPTIONS)
+    assert ours == pytest.approx(-np.mean(losses), abs=1e-4)
+    assert abs(model.likelihood(Image.new("RGB", (40, 40), "red"), "a cat", TRUE_CAPTIONS) - ours) > 1e-3
 
 
 def test_a_batch_gives_each_image_its_own_reply():

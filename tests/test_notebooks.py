@@ -118,7 +118,7 @@ def test_the_paper_profile_plans_before_anything_is_fetched(capsys, monkeypatch)
         aetlab.reproduce("paper", only="04")
     printed = capsys.readouterr().out
     # Seven attacks from four sources on 6,000 images, the ablation's four further ones, the examples, the change.
-    assert re.search(rf"04_main_tables +\d+ +{7 * 4 * 6000 + 4 * 2 * 1000 + 8 + 2} +0 +[\d.]+ days", printed)
+    assert re.search(rf"04_main_tables +\d+ +{7 * 4 * 6000 + 4 * 2 * 1000 + 8 + 2} +0 +[\d,]+ +[\d.]+ days", printed)
     assert "images_mscoco_2014_5k_test.zip" in printed
 
 

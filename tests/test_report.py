@@ -20,7 +20,8 @@ def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
     small = {"sources": "tiny-clip", "targets": "tiny-siglip", "masked_lm": "tiny-bert", "limit": 3, "steps": 1}
     study = aetlab.Study("04_main_tables", {**small, "verdicts": True})
     queries = study.sweep(["sga", "sa-aet"]).assign(rank_clean=1)
-    theirs = study.report.verdicts(queries.assign(rank_both=1 + (queries["variant"] == "sa-aet"))).data.iloc[0]
+    wins = queries["variant"] == "sa-aet"
+    theirs = study.report.verdicts(queries.assign(rank_both=1 + wins, margin_both=-1.0 * wins)).data.iloc[0]
     swaps = study.sweep({"all": {"substitutes": "released"}, "aligned substitutes": {}})
     (gap,) = study.report.gaps("ablation_paired", "", swaps, "all", ["margin_drop"]).data.itertuples()
 
@@ -30,21 +31,24 @@ def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
     assert list(table.loc[theirs["claim"], ["published", "ours", "verdict"]]) == list(
         theirs[["paper", "ours", "verdict"]]
     )
-    assert overview["sentences"][0] == "Of 33 claims, 1 is inconclusive and 32 were not run."
-    assert "inconclusive on stand-ins. We measure a difference of +100.0" in overview["sentences"][1]
+    assert overview["sentences"][0] == "Of 33 claims, 1 holds and 32 were not run."
+    assert "holds on stand-ins. We measure a difference of +100.0" in overview["sentences"][1]
     assert cell(gap, signed=True) in overview["partings"]("retrieval").shown["effect"].iloc[0]
     assert overview["claims_table"]("classification").shown["published"].iloc[0] == "+1.18"
 
 
 def test_each_claims_links_land_on_its_evidence():
-    folder = places.shipped("outputs") / "demo"
+    folder = places.shipped("outputs") / "bench"
+    verdicts = pd.concat(map(pd.read_csv, folder.glob("tables/00_claims_*.csv"))).set_index("claim")["verdict"]
     links = re.findall(r'href="(\w+\.html)#((?:table|figure)-[\w-]+)"', (folder / "index.html").read_text())
     expected = [
         (f"{claim['notebook']}.html", f"{kind}-{claim['evidence'][kind]}")
         for task in published.PAPERS
         for claim in published.paper(task)["claims"]
         for kind in ("table", "figure")
+        if verdicts[claims.title(claim)] != claims.NOT_RUN
     ]
+    assert len(expected) > 10
     assert links == expected
     for page, anchor in links:
         assert (folder / page).read_text().count(f'id="{anchor}"') == 1, (page, anchor)

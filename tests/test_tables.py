@@ -79,7 +79,7 @@ def test_every_table_compiles_and_fits_an_a4_page(tmp_path):
     odd = ["猫 😀 é ą ð « \\x ^ ~ [a] *", "a_very_long_name/with:no-spaces" * 5, "word " * 600, "[first]", "a\n\nb"]
     Table(pd.DataFrame({"λ ≤ ᵀ": odd * 20, "#": "-1.0 [-2.0, +3.0] n=4"}, odd * 20), "100% <odd>").save(tmp_path, "odd")
     Table(pd.DataFrame(), "Empty").save(tmp_path, "empty")
-    files = [*tmp_path.glob("*.tex"), *places.shipped("outputs").glob("demo/tables/*.tex")]
+    files = [*tmp_path.glob("*.tex"), *places.shipped("outputs").glob("bench/tables/*.tex")]
     body = "\n\\clearpage\n".join(file.read_text() for file in files)
     opening = r"\documentclass[a4paper]{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{opening}\n{body}\n\\end{{document}}")

@@ -22,7 +22,7 @@ def margins(random, images, leads):
     return [shared - harm + random.normal(0, CHAOS, (images, 1)) + random.normal(0, 1, shared.shape) for harm in harms]
 
 
-def simulated(images, leads, published=np.nan, studies):
+def simulated(images, leads, published, studies):
     """The share of studies with each verdict."""
     random, ids, found = np.random.default_rng(0), np.repeat(np.arange(images), QUERIES), Counter()
 
@@ -58,7 +58,13 @@ def test_a_verdict_is_seldom_wrong(wrong, leads, published):
 
 @pytest.mark.parametrize(
     ("right", "images", "leads", "published"),
-    [(HOLDS, 150, [3], 6), (REVERSED, 150, [9, -3], 6), (NEGLIGIBLE, 400, [0], 6), (SMALLER, 24, [0], 15), (OPEN, 8, [0], 1)],
+    [
+        (HOLDS, 150, [3], 6),
+        (REVERSED, 150, [9, -3], 6),
+        (NEGLIGIBLE, 400, [0], 6),
+        (SMALLER, 24, [0], 15),
+        (OPEN, 8, [0], 1),
+    ],
 )
 def test_each_verdict_is_reached_when_it_is_true(right, images, leads, published):
     assert simulated(images, leads, published, studies=20)[right] > 0.7

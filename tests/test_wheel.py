@@ -32,6 +32,9 @@ def test_the_wheel_works_outside_the_checkout(installed, tmp_path):
     assert len(list(work.glob("run/images/*.png"))) == 1
 
     installed(command, "init", "mine")
+    assert "01_motivation" in installed(
+        "-c", "from aetlab.report import saved as s; print(s.notebooks_in(s.find('bench')))"
+    )
     front = work / "mine/notebooks/00_overview.ipynb"
     front.write_text(front.read_text().replace("What holds?", "My own title"))
     installed(command, "reproduce", "--profile", "smoke", "--only", "00,02", cwd=work / "mine")

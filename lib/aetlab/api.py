@@ -19,6 +19,8 @@ from aetlab.data.defences import parse_defence
 from aetlab.data.labels import checked_templates, given_classes
 from aetlab.models.loading import ModelLike, model_for
 from aetlab.models.model import Model
+from aetlab.report import saved
+from aetlab.report.agreement import agreement
 from aetlab.report.evaluation import Evaluation, headline
 from aetlab.report.tables import Table
 from aetlab.runs.craft import craft
@@ -173,7 +175,13 @@ def compare(first: Scored, second: Scored | None = None, targets: str | Sequence
 
     `targets` names two models to compare instead: the first as scored in `first`, minus the second as scored in
     `second`, or in `first` too.
+
+    Two reports' folders are checked for agreement instead, and one alone against the scores that ship for its profile.
     """
+    if not isinstance(first, Evaluation) and saved.notebooks_in(Path(first).expanduser() / saved.SCORES):
+        if targets or isinstance(second, Evaluation):
+            raise AetlabError(f"{first} is a report. Compare it with another report, and name no targets.")
+        return agreement(first, second)
     if second is None and not targets:
         raise AetlabError("Give two runs to compare, or two models as targets (--targets A,B).")
     a, b = (each if isinstance(each, Evaluation) else Evaluation.read(Path(each)) for each in (first, second or first))

@@ -9,8 +9,10 @@ from typing import Any
 
 import aetlab
 from aetlab.models.names import NAMED, OTHER_NAMES, member_names
+from aetlab.support import places
 from aetlab.support.errors import AetlabError, refuse_any
 
+DISAGREES = 1  # The exit code. Bad input has 2.
 MODELS = f"{', '.join(NAMED)}, {OTHER_NAMES}"
 IMAGES = "the folder of photos, if they are not beside or below the annotation file"
 
@@ -67,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     class_options(add)
     cluster_options(add)
 
-    add = command("compare", _compare, "paired differences between two evaluated runs: first minus second")
+    add = command("compare", _compare, "one evaluated run minus another, paired; or whether two reports agree")
     add("first", metavar="DIR")
     add("second", metavar="DIR", nargs="?")
     add("--targets", metavar="A,B", help="compare two models instead: A in the first run, B in the second or the same")
@@ -84,9 +86,17 @@ def _parser() -> argparse.ArgumentParser:
         if name == "reproduce":
             cluster_options(add)
             add("--plan", dest="plan_only", action="store_true", help="print the jobs, downloads and time, and stop")
+            replay = "rebuild the report from the profile's shipped scores, or from those of the report in DIR"
+            add("--replay", nargs="?", const=True, default=False, metavar="DIR", help=replay)
 
     add = command("init", _init, "copy the notebooks, profiles and manual to a folder, to edit and reproduce there")
     add("folder", metavar="DIR")
+
+    add = command("prepare", _prepare, "make one of bench's samples from its public download")
+    add("name", metavar="NAME", help="flickr8k, imagenet or refcoco+")
+    add("--annotations", required=True, metavar="FILE", help="its captions or labels; for refcoco+, their folder")
+    add("--images", required=True, metavar="DIR", help="a folder with its photos anywhere below")
+    add("--data", metavar="DIR", help="the data folder to write to (default: ./data)")
 
     add = command("store", _store, "show the size of the result store")
     add("--clear", action="store_true", help="then empty it; run folders, downloads and paid replies stay")
@@ -150,15 +160,30 @@ def _evaluate(workers: int | None, scheduler: str | None, **options: Any) -> Non
         print(aetlab.evaluate(**options))
 
 
-def _compare(first: str, second: str | None, targets: str | None) -> None:
-    _need_folders(first, second or first)
-    print(aetlab.compare(first, second, targets))
+def _compare(first: str | Path, second: str | None = None, targets: str | None = None) -> int:
+    _need_folders(str(first), second or str(first))
+    print(table := aetlab.compare(first, second, targets))
+    return DISAGREES if "agrees" in table.data and not table.data["agrees"].all() else 0
 
 
-def _reproduce(**options: Any) -> None:
+def _reproduce(**options: Any) -> int:
     folder = aetlab.reproduce(**options)
-    if not options["plan_only"]:
-        print(f"The report is {folder / 'index.html'}")
+    if options["plan_only"]:
+        return 0
+    print(f"The report is {folder / 'index.html'}")
+    if options["replay"]:
+        return 0
+    from aetlab.report import saved
+
+    name = Path(options["profile"]).stem
+    if not (saved.notebooks_in(folder / saved.SCORES) and saved.notebooks_in(places.shipped(saved.SCORES) / name)):
+        print(f"No reference scores ship for this run of {name}. `aetlab compare` checks two reports of your own.")
+        return 0
+    try:
+        return _compare(folder)
+    except AetlabError as error:  # It ran other jobs than the reference, which is no fault of the run.
+        print(error)
+        return 0
 
 
 def _validate(**options: Any) -> None:
@@ -171,6 +196,13 @@ def _init(folder: str) -> None:
     from aetlab.lab.project import init
 
     print(f"In {init(folder)}, `aetlab reproduce` runs your copies, and `jupyter lab` opens them.")
+
+
+def _prepare(name: str, annotations: str, images: str, data: str | None) -> None:
+    from aetlab.data import samples
+
+    folder = samples.prepare(name, annotations, images, data)
+    print(f"Wrote {folder}. {samples.likeness(name, *samples.loaded(name, folder))}")
 
 
 def _store(clear: bool) -> None:
@@ -206,11 +238,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     try:
         _check_counts(options)
-        options.pop("handler")(**options)
+        return options.pop("handler")(**options) or 0
     except AetlabError as error:
         print(f"aetlab: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\naetlab: stopped. Finished work is stored; the same command resumes.", file=sys.stderr)
         return 130
-    return 0

@@ -33,7 +33,9 @@ class Scene:
     proposals: np.ndarray
 
 
-def load_grounding(data: Any, images: str | Path | None = None) -> tuple[Dataset, list[Scene]]:
+def load_grounding(
+    data: Any, images: str | Path | None = None, reading: str | None = None
+) -> tuple[Dataset, list[Scene]]:
     """A data set, and the scenes of its first examples. Any further examples only lend their captions to the corpus."""
     if data == "demo":
         return _embedded()
@@ -68,11 +70,12 @@ def load_grounding(data: Any, images: str | Path | None = None) -> tuple[Dataset
         if not each.text or len(each.box) != 4 or min(each.box[2:]) <= 0
     ]
     refuse_any(problems, folder)
-    examples = checked_examples(folder, records, Path(images).absolute() if images else folder, usual_reading(data))
+    reading = reading or usual_reading(data)
+    examples = checked_examples(folder, records, Path(images).absolute() if images else folder, reading)
     ids = [_image_id(example.name) or 0 for example in examples]
     scenes = [Scene(expressions[image], np.array(proposals[image], float)) for image in ids]
     origin = {"data": str(folder), "images": str(images) if images else None}
-    return Dataset(folder.name, origin, examples, usual_reading(data)), scenes
+    return Dataset(folder.name, origin, examples, reading), scenes
 
 
 def _image_id(name: str) -> int | None:

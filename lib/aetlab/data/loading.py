@@ -45,7 +45,8 @@ def find_data(data: str | Path) -> Path | None:
     if data in _BY_HAND:
         raise AetlabError(
             f"The data set {data} is not in {places.data()} (--data or DATA= names another folder). "
-            f"Put there a folder {data} that holds {_BY_HAND[str(data)]}. docs/data.md has the formats."
+            f"Put there a folder {data} that holds {_BY_HAND[str(data)]}. docs/data.md has the formats, "
+            "and how `aetlab prepare` makes it."
         )
     hint = f"Or give an annotation file or a folder: there is none at {path.absolute()} or {in_order[1]}."
     raise unknown("data set", data, ["demo", *hub.HUB_SETS], hint)

@@ -3,9 +3,8 @@
 from aetlab.api import evaluate
 from aetlab.data.dataset import Dataset
 from aetlab.report import published
+from aetlab.report.agreement import CLEAN_TOLERANCE
 from aetlab.runs.run import Pair, Run
-
-TOLERANCE = 0.005  # Of the queries. Devices round differently, and the authors break ties arbitrarily.
 
 
 def count_problems(dataset: Dataset, model: str) -> list[str]:
@@ -26,5 +25,5 @@ def count_problems(dataset: Dataset, model: str) -> list[str]:
     return [
         f"{model} gets {ours[way]} clean {way.upper()} queries of {dataset.name} right, and the paper's gets {expected}"
         for (way, total), expected in zip(sizes.items(), theirs["right_when_clean"][model], strict=True)
-        if abs(ours[way] - expected) > TOLERANCE * total
+        if abs(ours[way] - expected) > CLEAN_TOLERANCE * total
     ]

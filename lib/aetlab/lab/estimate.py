@@ -17,6 +17,7 @@ from aetlab.tasks.retrieval import default_shortlist
 _GFLOP: dict[str, tuple[float, float]] = {
     "clip-vit-b32": (8, 1),
     "clip-vit-b16": (33, 1),
+    "clip-rn50": (12, 1),
     "clip-rn101": (20, 1),
     "siglip-b16": (35, 11),
     "albef": (111, 1.2),
@@ -66,7 +67,7 @@ class _Tally:
                 if is_hosted(target):
                     paid += shown
                 else:
-                    gflop += shown * image * _PASSES_PER_DOWNSTREAM_IMAGE
+                    gflop += shown * image * _PASSES_PER_DOWNSTREAM_IMAGE * (2 if request.task == "captioning" else 1)
                 continue
             clean = self._fresh((str(job.data), target), gallery if job.recipe.task != "classification" else count)
             gflop += (attacked + clean) * image + (swapped + clean) * text * _CAPTIONS_PER_IMAGE
@@ -85,8 +86,9 @@ def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Reque
     rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
     work = pd.DataFrame(rows, columns=["notebook", *_COLUMNS]).groupby("notebook", sort=False).sum()
     work.loc["all"] = work.sum()
-    times = [_duration(gflop / rate) for gflop in work.pop("gflop")]
-    return work.astype(int).assign(**{"estimated time": times}).reset_index()
+    gflop = work.pop("gflop")
+    costs = {"TFLOP": (gflop / 1000).map("{:,.0f}".format), "estimated time": (gflop / rate).map(_duration)}
+    return work.astype(int).assign(**costs).reset_index()
 
 
 def _duration(seconds: float) -> str:

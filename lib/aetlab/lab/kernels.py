@@ -15,20 +15,17 @@ from jupyter_core.utils import run_sync
 from aetlab.support.progress import TEXT_ONLY
 
 # The slow imports, of which the garbage collector would take a quarter. They leave no name in the notebook.
-_PRELUDE = "import gc; gc.disable(); import seaborn, open_clip, transformers.modeling_utils; gc.freeze(); gc.enable()"
-_OPTIONS = (
-    "--log-level=CRITICAL",
-    "--HistoryManager.hist_file=:memory:",
-    f"--IPKernelApp.exec_lines=exec({_PRELUDE!r}, {{}})",
-)
+_PRELUDE = "import gc; gc.disable(); import {}; gc.freeze(); gc.enable()"
+FOR_A_RUN, FOR_A_REPLAY = "seaborn, open_clip, transformers.modeling_utils", "seaborn, aetlab.lab.study"
+_OPTIONS = ("--log-level=CRITICAL", "--HistoryManager.hist_file=:memory:")
 
 
 class Kernel(AsyncKernelManager):
     """Its notebook reads the report in `out`, and saves tables and figures to `staging`."""
 
-    def __init__(self, out: Path, profile: str) -> None:
+    def __init__(self, out: Path, profile: str, imports: str = FOR_A_RUN) -> None:
         super().__init__()
-        self.profile = profile
+        self.profile, self._prelude = profile, _PRELUDE.format(imports)
         self._undo = contextlib.ExitStack()
         self.out, self.staging = out, Path(self._undo.enter_context(tempfile.TemporaryDirectory()))
         run_sync(self.start_kernel)()
@@ -38,6 +35,7 @@ class Kernel(AsyncKernelManager):
     def kernel_spec(self) -> KernelSpec:
         """A `python3` kernelspec from some other environment could otherwise win."""
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", *_OPTIONS]
+        command.append(f"--IPKernelApp.exec_lines=exec({self._prelude!r}, {{}})")
         environment = {"AETLAB_OUT": str(self.staging), "AETLAB_RENDERS": str(self.out.absolute()), TEXT_ONLY: "1"}
         return KernelSpec(argv=command, env={**environment, "AETLAB_PROFILE": self.profile}, language="python")
 

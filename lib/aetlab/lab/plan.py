@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from aetlab.attacks.recipes import HELPER_MODELS, attacks_for
-from aetlab.data import hub
+from aetlab.data import hub, samples
 from aetlab.data.dataset import Dataset
 from aetlab.data.loading import load_data
 from aetlab.lab.counts import count_problems
+from aetlab.lab.downloads import described
 from aetlab.lab.estimate import estimate
 from aetlab.lab.parameters import Shared, shared_in
 from aetlab.lab.profiles import Notebook, tagged_cells
@@ -67,6 +68,9 @@ class _Listener:
 
     def run(self, attack: Any, **choices: Any) -> None:
         self.heard.append(replace(next(self._requests([attack], choices)), targets=()))
+
+    def keep(self, name: str, make: Callable[[], Any]) -> None:
+        """It needs results, which a plan has not got."""
 
     def task_of(self, model: Any) -> str:
         """Told from the name or else the data, since a plan neither downloads nor loads a model."""
@@ -142,9 +146,15 @@ class Plan:
             estimate(self.requests, self._size, device).to_string(index=False),
             f"These are for an empty store. Times are for this machine ({device}), from counted operations.",
             *(f"Not counted, but it will run: a cell of {reason}" for reason in self._unplanned),
-            "To download from the Hugging Face hub:" if downloads else "Nothing to download.",
         ]
-        return "\n".join(lines + [f"  {download}" for download in downloads])
+        return "\n".join([*lines, *self._samples(), *described(downloads)])
+
+    def _samples(self) -> Iterator[str]:
+        """Whether the user's copies are those that the shipped scores came from."""
+        heard = (each for requests in self.requests.values() for each in requests if each.task != "description")
+        for name, request in {each.job.data: each for each in heard if each.job.data in samples.SAMPLES}.items():
+            with contextlib.suppress(AetlabError):  # `fetch` and `check_data` report it.
+                yield samples.likeness(str(name), self._data.dataset(request), self._data.scenes(request))
 
     def check_data(self) -> None:
         """Say what is wrong with the sets that no download would bring."""

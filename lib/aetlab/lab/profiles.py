@@ -73,13 +73,38 @@ def _refuse_unknown(values: dict[str, Any], known: set[str], kind: str, where: P
             raise AetlabError(f"{where}: {unknown(kind, key, known)}")
 
 
+def _available() -> dict[str, Path]:
+    files = sorted(places.editable("notebooks").glob("*.ipynb"), key=lambda file: (file.stem == OVERVIEW, file.stem))
+    return {file.stem: file for file in files}
+
+
+def _wanted(only: str | Sequence[str] | None, available: dict[str, Path]) -> set[str]:
+    names = [only] if isinstance(only, str) else only or available
+    return {_find(part, available, "--only") for name in names for part in name.split(",")}
+
+
+def load_replay(report: str | Path, only: str | Sequence[str] | None = None) -> tuple[str, list[Notebook]]:
+    """The profile's name, and the notebooks that have saved scores, with the parameters that made those."""
+    from aetlab.report import saved
+
+    folder, available, notebooks = saved.find(report), _available(), []
+    wanted, recorded = _wanted(only, available), saved.notebooks_in(folder)
+    if only and (lacking := sorted(wanted - {*recorded, OVERVIEW})):
+        raise AetlabError(f"{report} has no scores for {', '.join(lacking)}, only for {', '.join(recorded)}.")
+    for name in sorted(wanted.intersection(recorded)):
+        given = {**saved.read_parameters(folder / name)[1], "replay": str(report)}
+        notebooks.append(Notebook(available[name], given, Shared()))
+    profile = saved.read_parameters(folder / recorded[0])[0]
+    overview = [Notebook(available[OVERVIEW], {"profile": profile}, Shared())] if OVERVIEW in available else []
+    return profile, notebooks + overview
+
+
 def load_profile(
     profile: str | Path, only: str | Sequence[str] | None = None, **forced: Any
 ) -> tuple[str, list[Notebook]]:
     """The profile's name and its notebooks. `forced` wins over a notebook's section, and that over the top level."""
     path, top = _read(profile)
-    files = sorted(places.editable("notebooks").glob("*.ipynb"), key=lambda file: (file.stem == OVERVIEW, file.stem))
-    available = {file.stem: file for file in files}
+    available = _available()
     sections = {_find(name, available, path): values or {} for name, values in (top.pop("notebooks", 0) or {}).items()}
     own = {name: defaults(file) for name, file in available.items()}
     understood = {name: {"profile", *own[name], *(() if name == OVERVIEW else Shared.model_fields)} for name in own}
@@ -87,8 +112,7 @@ def load_profile(
     for name, section in sections.items():
         _refuse_unknown(section, understood[name], f"parameter of {name}", path)
 
-    names = [only] if isinstance(only, str) else only or available
-    wanted = {_find(part, available, "--only") for name in names for part in name.split(",")}
+    wanted = _wanted(only, available)
     forced = {key: value for key, value in forced.items() if value is not None}
     notebooks = []
     for name in filter(wanted.__contains__, available):

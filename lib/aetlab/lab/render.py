@@ -1,7 +1,9 @@
 """Runs one notebook with papermill and renders it. A failure leaves the last good render as it was."""
 
 import logging
+import shutil
 import sys
+from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -11,6 +13,7 @@ from nbclient.exceptions import DeadKernelError
 from aetlab.lab.kernels import Kernel
 from aetlab.lab.pages import notebook_page
 from aetlab.lab.profiles import Notebook
+from aetlab.report import saved
 from aetlab.support.errors import AetlabError
 from aetlab.support.files import write_whole
 
@@ -54,7 +57,10 @@ def _tidy(executed: Any) -> None:
 def render(notebook: Notebook, kernel: Kernel) -> None:
     executed = _execute(notebook, kernel)
     _tidy(executed)
-    for file in kernel.staging.glob("*/*"):
+    if any((scores := kernel.staging / saved.SCORES / notebook.name).glob("*.parquet")):
+        saved.write_parameters(scores, kernel.profile, notebook.given)
+        shutil.rmtree(kernel.out / saved.SCORES / notebook.name, ignore_errors=True)  # Those of other parameters.
+    for file in filter(Path.is_file, kernel.staging.rglob("*")):
         write_whole(kernel.out / file.relative_to(kernel.staging), file.read_bytes())
     write_whole(kernel.out / f"{notebook.name}.ipynb", nbformat.writes(executed) + "\n")
     page = notebook_page(executed, notebook.name, kernel.out)

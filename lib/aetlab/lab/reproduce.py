@@ -7,12 +7,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from aetlab.lab.profiles import OVERVIEW, load_profile
+from aetlab.lab.profiles import OVERVIEW, Notebook, load_profile, load_replay
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, refuse_any
 
+REPLAYS_AT_ONCE = 4
 Only = str | Sequence[str] | None
 
 
@@ -37,13 +39,18 @@ def reproduce(
     plan_only: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    replay: bool | str | Path = False,
 ) -> Path:
-    """Run a profile's notebooks, and render them to `out`. Returns that folder."""
-    name, notebooks = load_profile(profile, only, workers=workers, scheduler=scheduler)
-    folder = Path(out or Path("outputs", name)).expanduser()
-    if folder.resolve() == places.editable("notebooks").resolve():
-        raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
+    """Run a profile's notebooks, and render them to `out`. Returns that folder.
 
+    With `replay`, they only analyse saved scores: those that ship for the profile, or those of a report's folder.
+    """
+    if replay:
+        if plan_only or data or workers or scheduler:
+            raise AetlabError("A replay uses no model or data, so it takes no --plan, --data or workers.")
+        return _replay(profile if replay is True else replay, only, out)
+    name, notebooks = load_profile(profile, only, workers=workers, scheduler=scheduler)
+    folder = _out_folder(out, name)
     if (folder / f"{OVERVIEW}.ipynb").exists() and notebooks[-1].name != OVERVIEW:  # Or it would go stale.
         notebooks += load_profile(profile, OVERVIEW)[1]
 
@@ -72,14 +79,53 @@ def reproduce(
     return folder
 
 
+def _out_folder(out: str | Path | None, name: str) -> Path:
+    folder = Path(out or Path("outputs", name)).expanduser()
+    if folder.resolve() == places.editable("notebooks").resolve():
+        raise AetlabError(f"{folder} holds the notebooks themselves. Choose another --out.")
+    return folder
+
+
+def _replay(report: str | Path, only: Only, out: str | Path | None) -> Path:
+    from aetlab.lab.kernels import FOR_A_REPLAY, Kernel
+    from aetlab.lab.pages import write_index
+    from aetlab.lab.render import render
+
+    name, notebooks = load_replay(report, only)
+    folder, studies = _out_folder(out, f"{name}-replay"), [each for each in notebooks if each.name != OVERVIEW]
+    print(f"Replaying {', '.join(each.name for each in studies)} from the saved scores of {report}", flush=True)
+
+    def rendered(notebook: Notebook, after: Sequence[Future[None]] = ()) -> None:
+        with contextlib.closing(Kernel(folder, name, FOR_A_REPLAY)) as kernel:
+            for each in after:
+                each.result()
+            render(notebook, kernel)
+
+    # Each notebook keeps one core busy, so several run at once. The longest files start first.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, REPLAYS_AT_ONCE)) as pool:
+        started = [pool.submit(rendered, each) for each in sorted(studies, key=lambda each: -each.path.stat().st_size)]
+        last = [pool.submit(rendered, each, started) for each in notebooks if each.name == OVERVIEW]
+        try:
+            for each in (*started, *last):
+                each.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+    write_index(folder, f"{name} (replay)")
+    return folder
+
+
 def validate(
     profile: str | Path = "demo", only: Only = None, data: str | Path | None = None, out: str | Path | None = None
 ) -> None:
     name, notebooks = load_profile(profile, only)
     rendered = [Path(out or Path("outputs", name), f"{notebook.name}.ipynb") for notebook in notebooks]
-    refuse_any([f"{path} is missing" for path in rendered if not path.exists()], "Run `aetlab reproduce` first")
+    missing = [path for path in rendered if not path.exists()]
+    if only or missing == rendered:
+        refuse_any([f"{path} is missing" for path in missing], "Run `aetlab reproduce` first")
+    if missing:
+        print(f"Not in this report, and so not checked: {', '.join(path.stem for path in missing)}", flush=True)
     with _data_folder(data):
-        if not comes_out_the_same(rendered, name):
+        if not comes_out_the_same([path for path in rendered if path not in missing], name):
             raise AetlabError("The notebooks did not come out the same. The differences are above.")
 
 

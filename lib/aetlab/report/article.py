@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from aetlab.report import captions, claims, figures, latex, published
 from aetlab.report.finding import Finding, show_at_the_top
 from aetlab.report.pictures import Picture, for_a_phone
+from aetlab.report.saved import REPLAYED
 from aetlab.report.tables import Table, grid, metric_title
 from aetlab.stats.metrics import differences, summarise
 from aetlab.support import places
@@ -38,8 +39,11 @@ class Note:
 
 
 class Article:
-    def __init__(self, notebook: str, gives_verdicts: Callable[[], bool] = lambda: False) -> None:
-        self.notebook, self._gives_verdicts, self.folder = notebook, gives_verdicts, places.report()
+    def __init__(
+        self, notebook: str, gives_verdicts: Callable[[], bool] = bool, is_replay: Callable[[], bool] = bool
+    ) -> None:
+        self.notebook, self.folder = notebook, places.report()
+        self._gives_verdicts, self._is_replay = gives_verdicts, is_replay
         # In JupyterLab the cells decide what runs, whatever they call themselves.
         self.provenance = f"Profile {places.profile()}" if places.profile() else "As set in the notebook"
         self._judged: dict[str, pd.DataFrame] = {}
@@ -114,6 +118,7 @@ class Article:
         for data, part in queries.groupby("data", sort=False):
             basis = "the paper's models" if captions.on_papers_models(part) else "stand-ins"
             method = f"{captions.method(part)} {captions.likeness(part)}"
+            sources = ", ".join(part["source"].unique())
             for claim in published.paper(task)["claims"]:
                 applies = claim["notebook"] == self.notebook
                 claim = {**claim, **claim.get("for_data", {}).get(data, {})}
@@ -121,9 +126,11 @@ class Article:
                 if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
                     withheld = {"verdict": claims.TOO_SMALL, "size": "", "note": ""}
                     row |= {"verdict": f"{row['verdict']} on {basis}"} if self._gives_verdicts() else withheld
-                    rows.append({"claim": claims.title(claim), "data": data, "method": method, **row})
+                    rows.append(
+                        {"claim": claims.title(claim), "data": data, "method": method, **row, "sources": sources}
+                    )
         saved = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["claim", "data", "method"])
-        hidden = ["method", "images to settle", *claims.NUMBERS, *claims.DECIDING]
+        hidden = ["method", "sources", "images to settle", *claims.NUMBERS, *claims.DECIDING]
         shown = saved.drop(columns=hidden, errors="ignore").set_index(["claim", "data"]).fillna("")
         title = (
             "Claims, judged by paired differences over black-box targets. A continuous measure decides the direction, "
@@ -150,11 +157,12 @@ class Article:
 
     def standing(self) -> Note:
         """Says whether this render gives verdicts, and if not, where to find them."""
+        opening = f"{self.provenance}. {REPLAYED}" if self._is_replay() else f"{self.provenance}."
         if self._gives_verdicts():
-            return Note(f"{self.provenance}. Verdicts are computed from this run's data.")
+            return Note(f"{opening} Verdicts are computed from this run's data.")
         link = BENCH_RENDER.format(self.notebook) if places.profile() else f"../outputs/bench/{self.notebook}.ipynb"
         text = (
-            f"{self.provenance}. This illustrates the method on a few images and gives no verdict. "
+            f"{opening} This illustrates the method on a few images and gives no verdict. "
             "Margins and losses say more here than rates do. The bench profile gives verdicts."
         )
         start = places.renders("demo") if places.profile() else Path()

@@ -62,7 +62,7 @@ def sentence(row: Mapping[str, Any]) -> str:
     sign, what = ("", "") if row["paper"].startswith("over") else ("+", "a difference of ")
     value, low, high = (f"{row[name]:{sign}z.1f}" for name in ("value", "low", "high"))
     theirs = f"; the paper has {row['paper']}" if row["paper"] else ""
-    ours = f"We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}){theirs}."
+    ours = f"We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}) from {row['sources']}{theirs}."
     deciding = f"It is judged by {row['decided by']}." if row["decided by"] else ""
     return " ".join(filter(None, [said, ours, deciding, row["note"]]))
 
@@ -108,6 +108,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     variants = dict(list(queries.groupby("variant", sort=False)))
     if not (pairs := _pairs(claim, variants)):
         return None
+    if continuous in queries and queries[continuous].isna().all():  # A hosted model gives no likelihood.
+        continuous = metric
     deciding = _gaps(variants, pairs, continuous)
     papers = _gaps(variants, pairs, metric).assign(published=[published_gap(claim, *pair) for pair in pairs])
     # Only harms start from zero as a success rate does, so only they have an equivalent.
@@ -118,7 +120,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     is_blind, control = _control(claim, variants, continuous)
     if is_blind and kind in (NEGLIGIBLE, SMALLER):
         kind, size = OPEN, ""
-    needed = verdicts.images_to_find(*decider[["value", "error", "images"]], metric_of(continuous).is_rate)
+    is_rate = metric_of(continuous).is_rate
+    needed = verdicts.images_to_find(decider["value"], decider["error"], decider["images"], is_rate)
     notes = [_too_few(decider["images"], needed) if kind == OPEN and not is_blind else "", control]
     notes += [_parts(claim["parts"], variants, pair)] if "parts" in claim else []
     return {

@@ -26,7 +26,7 @@ def metric_title(metric: str) -> str:
 def cell(row: Any, signed: bool = False) -> str:
     """`value [low, high] n=…`, from anything with those attributes."""
     if pd.isna(row.value):
-        return "not computed" if row.metric in captioning.METRICS else "none right when clean (n=0)"
+        return "not computed" if row.metric in (*captioning.METRICS, "likelihood") else "none right when clean (n=0)"
     digits, sign = metric_of(row.metric).digits, "+" if signed else ""
     value, low, high = (f"{x:{sign}z.{digits}f}" for x in (row.value, row.low, row.high))
     theirs = "" if pd.isna(getattr(row, "published", None)) else f" (published: {row.published:.2f})"

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -57,6 +58,29 @@ def _generate(
 
     photos = [photo for _, photo in items]  # Not stacked, since sources differ in size.
     return in_batches(model, photos, generation_batch(model), handle, lambda batch: [each.open() for each in batch])
+
+
+def likelihoods(
+    name: str, photos: Sequence[Photo], captions: Sequence[Sequence[str]], prompt: str, store: Store
+) -> list[float]:
+    """Of each photo's own captions. A hosted model does not tell."""
+    if is_hosted(name):
+        return [math.nan] * len(photos)
+    model, items = load_describer(name), list(zip(photos, captions, strict=True))
+    shared = key(_weigh, model, decoding(photos), prompt)
+    keys = [key_within(shared, photo.digest, texts) for photo, texts in items]
+    work, wanted = functools.partial(_weigh, model, prompt, store), dict(zip(keys, items, strict=True))
+    found = fill(store, "likelihoods", wanted, work, PHOTOS_PER_TASK, f"{model.name}: true captions", "image")
+    return [found[each]["likelihood"] for each in keys]
+
+
+def _weigh(
+    model: Model, prompt: str, store: Store, items: Sequence[tuple[str, tuple[Photo, Sequence[str]]]]
+) -> Iterator[int]:
+    for name, (photo, captions) in items:
+        with model.fast():
+            store.put("likelihoods", name, {"likelihood": model.module.likelihood(photo.open(), prompt, captions)})
+        yield 1
 
 
 def _is_final(reply: Entry) -> bool:

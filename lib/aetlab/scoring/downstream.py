@@ -15,7 +15,7 @@ from aetlab.data.grounding import Scene
 from aetlab.data.images import Photo
 from aetlab.models.model import Model
 from aetlab.runs.features import facts, image_outputs, shuffled, text_features
-from aetlab.scoring.describe import describe
+from aetlab.scoring.describe import describe, likelihoods
 from aetlab.store.entries import Entry, Store
 from aetlab.store.keys import decoding, key, key_within
 from aetlab.support.errors import AetlabError
@@ -31,6 +31,8 @@ def score_captioning(rows: pd.DataFrame, dataset: Dataset, captioner: str, store
         direction="caption", status=[status for status, _ in replies], text=[text for _, text in replies]
     )
     references = {index: example.written or example.captions for index, example in enumerate(dataset.examples)}
+    truths = [references[index] for index in rows["image"]]
+    rows["likelihood"] = likelihoods(captioner, list(rows["photo"]), truths, captioning.CAPTION_PROMPT, store)
     missing = captioning.unavailable()
     metrics = [metric for metric in captioning.METRICS if metric not in missing]
     rows = rows.assign(**dict.fromkeys(captioning.METRICS, np.nan))

@@ -51,6 +51,7 @@ METRICS = {
     ),
     "loss_rise": Metric("rise in loss", "nats", outcome=lambda q, *_: q["loss_both"] - q["loss_clean"]),
     "alpha": Metric("alpha", "% of white box", 100, 1),
+    "likelihood": Metric("log-likelihood", "nats per token", digits=3),
     "bleu4": _score("BLEU-4"),
     "meteor": _score("METEOR"),
     "rouge_l": _score("ROUGE-L"),

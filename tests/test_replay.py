@@ -1,0 +1,179 @@
+import pandas as pd
+import pytest
+
+import aetlab
+from aetlab import AetlabError
+from aetlab.attacks.retrieval import evolution
+from aetlab.cli import main
+from aetlab.report import saved
+from aetlab.report.agreement import agreement
+from aetlab.support import places
+from conftest import SMALL, run_notebook
+
+NOTEBOOK = "04_main_tables"
+GIVEN = {**SMALL, "targets": ["tiny-clip", "tiny-siglip"], "offset": 3}
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    """Runs `work` on a study as `reproduce` would, and returns the report's folder and the result."""
+
+    def run(work, name="report", **changes):
+        with monkeypatch.context() as patch:
+            patch.setenv("AETLAB_PROFILE", "mine")
+            patch.setenv("AETLAB_OUT", str(folder := tmp_path / name))
+            result = work(aetlab.Study(NOTEBOOK, GIVEN | changes))
+        saved.write_parameters(folder / "scores" / NOTEBOOK, "mine", GIVEN | changes)
+        return folder, result
+
+    return run
+
+
+def forbid_models_and_data(monkeypatch):
+    for name in ("models.loading.locate", "data.loading.load_embedded", "data.loading.find_data"):
+        monkeypatch.setattr(f"aetlab.{name}", None)
+
+
+def test_a_replay_gives_the_runs_own_rows_under_new_names(record, monkeypatch):
+    def work(study, label="old"):
+        boxes = study.sweep({label: {"attack": "pgd"}}, task="grounding", targets=["tiny-albef"], offset=0)
+        return study.sweep({label: {"attack": "sga"}, "pgd": {"attack": "pgd"}}), boxes
+
+    folder, live = record(work)
+    forbid_models_and_data(monkeypatch)
+    for ran, again in zip(live, work(aetlab.Study(NOTEBOOK, {"replay": folder}), "new"), strict=True):
+        assert set(again.pop("notes")) == {saved.REPLAYED}
+        assert set(ran) - set(again) <= {"notes", "photo", "frame", "map", "boxes"}
+        pd.testing.assert_frame_equal(again, ran[list(again)].replace("old", "new"))
+
+
+def test_a_replay_sets_the_runs_parameters_and_lets_the_reader_narrow_them(record, caplog):
+    folder, _ = record(lambda study: study.sweep(["pgd", "sga"]))
+    study = aetlab.Study(NOTEBOOK, variables := {"replay": str(folder), "limit": 8})
+    assert (variables["limit"], study.parameters.offset) == (2, 3)
+    assert "The replay sets limit = 2" in caplog.text
+    assert set(study.sweep(["sga"], targets=["tiny-siglip"])["target"]) == {"tiny-siglip"}
+    variables["replay"] = None
+    assert study.parameters.offset == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"limit": 3}, "limit = 2 and not 3"),
+        ({"steps": 2}, "steps = 1 and not 2"),
+        ({"precision": "float32"}, "precision = auto and not float32"),
+        ({"targets": ["tiny-albef"]}, "targets = "),
+        ({"defence": "jpeg:75"}, "defence = None and not jpeg:75"),
+        ({"attack": "sga"}, "do not have mine"),
+    ],
+)
+def test_a_replay_never_answers_for_a_job_that_did_not_run(record, change, cause):
+    folder, _ = record(lambda study: study.sweep(["pgd"]))
+    with pytest.raises(AetlabError, match=cause):
+        aetlab.Study(NOTEBOOK, {"replay": folder}).sweep({"mine": {"attack": "pgd", **change}})
+
+
+def test_a_replay_notices_an_edit_to_the_readers_function(record):
+    def weighted(weight):
+        def loss(image, captions, clean):
+            return -(image * (captions + weight * clean)).sum(-1)
+
+        return {"mine": {"attack": "sga", "loss": loss}}
+
+    folder, live = record(lambda study: study.sweep(weighted(5)))
+    study = aetlab.Study(NOTEBOOK, {"replay": folder})
+    assert study.sweep(weighted(5))["margin_both"].equals(live["margin_both"])
+    with pytest.raises(AetlabError, match="The nearest has loss = "):
+        study.sweep(weighted(6))
+    with pytest.raises(AetlabError, match="no pairs"):
+        study.run("pgd").pairs  # noqa: B018
+
+
+def test_bad_scores_are_named(record, tmp_path):
+    folder, _ = record(lambda study: study.sweep(["pgd"]))
+    with pytest.raises(AetlabError, match=r"has no saved scores.*bench"):
+        aetlab.reproduce(replay=tmp_path / "nothing")
+    with pytest.raises(AetlabError, match=f"no scores for 01_motivation, only for {NOTEBOOK}"):
+        aetlab.reproduce(replay=folder, only="01")
+    (file,) = folder.glob("scores/*/*.parquet")
+    file.write_bytes(file.read_bytes()[:500])
+    with pytest.raises(AetlabError, match=f"{file.name} is damaged"):
+        aetlab.Study(NOTEBOOK, {"replay": folder}).sweep(["pgd"])
+
+
+def test_the_shipped_verdicts_follow_from_the_shipped_scores(monkeypatch):
+    forbid_models_and_data(monkeypatch)
+    run_notebook("01", replay="bench")
+    ours, shipped = (
+        pd.read_csv(folder / "tables/01_verdicts.csv")
+        for folder in (places.report(), places.shipped("outputs") / "bench")
+    )
+    pd.testing.assert_frame_equal(ours.drop(columns="profile"), shipped.drop(columns="profile"), rtol=1e-4)
+
+
+def test_shipped_scores_hold_no_path_of_a_machine():
+    files = list(places.shipped("scores").glob("*/*/*.parquet"))
+    said = [
+        str(vars(each) | {"path": ""})
+        for folder in {file.parent for file in files}
+        for each in saved.read_scores(folder)
+    ]
+    assert len(said) == len(files) > 50
+    assert [each for each in said if "'/" in each] == []
+
+
+def test_another_precision_agrees_and_other_data_is_not_compared(record):
+    first, _ = record(lambda study: study.sweep(["sga"]), "a", precision="float32")
+    second, _ = record(lambda study: study.sweep(["sga", "pgd"]), "b", precision="bfloat16")
+    assert "agrees with" in (said := aetlab.compare(second, first).caption)
+    assert "on the 1 of its 2 jobs that both have" in said
+    assert main(["compare", str(first), str(second)]) == 0
+    (scores,) = saved.read_scores(first / "scores" / NOTEBOOK)
+    scores.made[0]["data"]["digest"] = "other"
+    saved.write_scores(scores.path.parent, scores.asked, scores.made, scores.targets, scores.queries())
+    with pytest.raises(AetlabError, match="Their files of demo differ"):
+        agreement(first, second)
+
+
+def test_an_attack_that_steps_the_wrong_way_disagrees(record, monkeypatch, capsys):
+    size = {"limit": 12, "steps": 5, "eps": "32/255", "step_size": "8/255"}
+    sound, _ = record(lambda study: study.sweep(["sga"]), "a", **size)
+    away = evolution.away_from_captions
+    monkeypatch.setattr(evolution, "away_from_captions", lambda *given: -away(*given))
+    broken, _ = record(lambda study: study.sweep(["sga"]), "b", **size)
+    assert main(["compare", str(broken), str(sound)]) == 1
+    assert "DOES NOT AGREE" in capsys.readouterr().out
+
+
+def altered(profile, notebook, folder, change):
+    """A report that has the shipped scores of that notebook, but for one change."""
+    shipped, own = saved.find(profile) / notebook, folder / "scores" / notebook
+    saved.write_parameters(own, profile, {})
+    for each in saved.read_scores(shipped):
+        saved.write_scores(own, each.asked, each.made, each.targets, change(each.queries()))
+    return folder
+
+
+def without_the_image(rows):
+    same = {"both": "text_only", "image_only": "clean"} if "rank_text_only" in rows else {"both": "clean"}
+    columns = {name: name.replace(new, old) for new, old in same.items() for name in rows if name.endswith(new)}
+    return rows.assign(**{name: rows[source] for name, source in columns.items()})
+
+
+@pytest.mark.parametrize(
+    ("profile", "notebook"), [("demo", "01_motivation"), ("demo", "08_fapa"), ("bench", "01_motivation")]
+)
+def test_an_attack_that_leaves_its_images_alone_fails_against_the_shipped_scores(profile, notebook, tmp_path):
+    assert agreement(altered(profile, notebook, tmp_path / "same", lambda rows: rows)).data["agrees"].all()
+    checks = agreement(altered(profile, notebook, tmp_path / "idle", without_the_image)).data
+    assert not checks.groupby("variant")["agrees"].all().any()
+
+
+def test_one_wrong_clean_answer_in_a_small_run_fails(tmp_path):
+    def one_more_wrong(rows):
+        rows.loc[rows["rank_clean"].idxmin(), "rank_clean"] = 2
+        return rows
+
+    failed = agreement(altered("demo", "01_motivation", tmp_path, one_more_wrong)).data.query("not agrees")
+    assert set(failed["measure"]) == {"right when clean (tr)"}
