@@ -62,7 +62,8 @@ def sentence(row: Mapping[str, Any]) -> str:
     sign, what = ("", "") if row["paper"].startswith("over") else ("+", "a difference of ")
     value, low, high = (f"{row[name]:{sign}z.1f}" for name in ("value", "low", "high"))
     theirs = f"; the paper has {row['paper']}" if row["paper"] else ""
-    ours = f"We measure {what}{value} in {row['measure']} ({low} to {high}, n={row['n']:.0f}) from {row['sources']}{theirs}."
+    interval = f"{low} to {high}, n={row['n']:.0f}"
+    ours = f"We measure {what}{value} in {row['measure']} ({interval}) from {row['sources']}{theirs}."
     deciding = f"It is judged by {row['decided by']}." if row["decided by"] else ""
     return " ".join(filter(None, [said, ours, deciding, row["note"]]))
 
