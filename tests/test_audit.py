@@ -34,7 +34,7 @@ def test_noise_has_the_psnr_of_its_budget(tmp_path):
     change = pixels([run.pairs[0].photo]).astype(int) - 128
     assert set(np.unique(change)) == {-8, 8}
     assert abs(change.mean()) < 0.3
-    (row,) = audit.distortion(aetlab.evaluate(run, "tiny-vit").queries.assign(variant="x"), {"x": run}).itertuples()
+    (row,) = audit.distortion({"x": run}).itertuples()
     assert row.psnr == pytest.approx(20 * np.log10(255 / 8))
     # On a flat image, SSIM is C2 / (variance + C2), where C2 = (0.03 × 255)².
     assert row.ssim == pytest.approx(58.5 / (64 + 58.5), abs=0.02)

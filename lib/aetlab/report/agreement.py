@@ -10,7 +10,7 @@ import pandas as pd
 from aetlab.attacks.recipes import ATTACKS, HARNESS
 from aetlab.report import saved
 from aetlab.report.tables import Table, metric_title
-from aetlab.stats.metrics import summarise
+from aetlab.stats.metrics import outcomes, summarise
 from aetlab.support.errors import AetlabError
 
 CLEAN_TOLERANCE = 0.005  # Of the queries. Devices round differently, which can turn a near tie.
@@ -47,6 +47,10 @@ def _has_same_inputs(ours: saved.Scores, theirs: saved.Scores) -> bool:
     return ours.made[0]["data"]["digest"] == theirs.made[0]["data"]["digest"]
 
 
+def _changed(queries: pd.DataFrame, harm: str) -> int:
+    return outcomes(queries, harm).query("abs(outcome) > 1e-4")["image"].nunique()
+
+
 def _checks(ours: saved.Scores, theirs: saved.Scores) -> Iterator[dict[str, Any]]:
     first, second, attack = ours.queries(), theirs.queries(), ours.asked[0]["attack"]
     metrics = ["asr", "loss_rise"] if "loss_clean" in first else ["asr@1", "margin_drop", "margin_drop_image_only"]
@@ -58,6 +62,9 @@ def _checks(ours: saved.Scores, theirs: saved.Scores) -> Iterator[dict[str, Any]
         counts = {"first": (same["rank_clean"] == 1).sum(), "second": (rows["rank_clean"] == 1).sum()}
         allowed = int(CLEAN_TOLERANCE * len(rows))
         yield {**job, "target": target, "measure": f"right when clean ({direction})", **counts, "allowed": allowed}
+    for harm in {"loss_rise", "margin_drop_image_only"}.intersection(metrics):  # Which tells even on one image.
+        counts = {"first": _changed(first, harm), "second": _changed(second, harm)}
+        yield {**job, "target": "any", "measure": "images changed", **counts, "allowed": counts["second"] // 2}
     estimates = [summarise(rows, metrics, ["target"]) for rows in (first, second)]
     for row in (
         pd.merge(*estimates, on=["target", "metric"], suffixes=("_first", "")).dropna(subset="value").itertuples()
