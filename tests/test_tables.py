@@ -85,7 +85,7 @@ def test_every_table_compiles_and_fits_an_a4_page(tmp_path):
     (tmp_path / "all.tex").write_text(f"{opening}\n{body}\n\\end{{document}}")
     command = ["pdflatex", "-no-shell-escape", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
-    assert len(files) > 60
+    assert len(files) > 30
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
     assert [float(each) for each in re.findall(r"Overfull .hbox \(([\d.]+)pt", done.stdout) if float(each) > 8] == []

@@ -65,7 +65,9 @@ def sentence(row: Mapping[str, Any]) -> str:
     interval = f"{low} to {high}, n={row['n']:.0f}"
     ours = f"We measure {what}{value} in {row['measure']} ({interval}) from {row['sources']}{theirs}."
     deciding = f"It is judged by {row['decided by']}." if row["decided by"] else ""
-    return " ".join(filter(None, [said, ours, deciding, row["note"]]))
+    says_more = row.get("size") in (NEGLIGIBLE, SMALLER, verdicts.LARGER) and not verdict.startswith(row["size"])
+    size = f"The difference is {row['size']}." if says_more else ""
+    return " ".join(filter(None, [said, size, ours, deciding, row["note"]]))
 
 
 def published_gap(claim: Mapping[str, Any], first: str, second: str) -> float:
