@@ -177,3 +177,9 @@ def test_one_wrong_clean_answer_in_a_small_run_fails(tmp_path):
 
     failed = agreement(altered("demo", "01_motivation", tmp_path, one_more_wrong)).data.query("not agrees")
     assert set(failed["measure"]) == {"right when clean (tr)"}
+
+
+def test_a_report_in_a_folder_named_like_its_profile_is_not_its_own_reference(tmp_path, monkeypatch):
+    altered("demo", "01_motivation", tmp_path / "demo", without_the_image)
+    monkeypatch.chdir(tmp_path)
+    assert main(["compare", "demo"]) == 1

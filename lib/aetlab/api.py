@@ -181,7 +181,7 @@ def compare(first: Scored, second: Scored | None = None, targets: str | Sequence
     if not isinstance(first, Evaluation) and saved.notebooks_in(Path(first).expanduser() / saved.SCORES):
         if targets or isinstance(second, Evaluation):
             raise AetlabError(f"{first} is a report. Compare it with another report, and name no targets.")
-        return agreement(first, second)
+        return agreement(Path(first), Path(second) if second else None)
     if second is None and not targets:
         raise AetlabError("Give two runs to compare, or two models as targets (--targets A,B).")
     a, b = (each if isinstance(each, Evaluation) else Evaluation.read(Path(each)) for each in (first, second or first))

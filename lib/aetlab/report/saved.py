@@ -25,12 +25,14 @@ REPLAYED = "This is a replay of saved scores."
 
 
 def find(report: str | Path) -> Path:
-    """The scores in a report's folder, or those that ship for the profile of that name."""
-    given, shipped = Path(report).expanduser(), places.shipped(SCORES)
-    for folder in (given / SCORES, places.project() / given / SCORES, shipped / given):
+    """The scores that ship for a profile ("demo"), or those in a report's folder ("./demo", or a Path)."""
+    shipped = {path.name: path for path in sorted(places.shipped(SCORES).glob("*/"))}
+    if report in shipped:
+        return shipped[str(report)]
+    for folder in (Path(report).expanduser() / SCORES, places.project() / report / SCORES):
         if notebooks_in(folder):
             return folder
-    names = ", ".join(path.name for path in sorted(shipped.glob("*/")))
+    names = ", ".join(shipped)
     raise AetlabError(
         f"'{report}' has no saved scores. Give a folder that `aetlab reproduce` wrote, or one of: {names}."
     )
