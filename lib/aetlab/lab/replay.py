@@ -1,10 +1,6 @@
 """Finds a request's scores among the saved ones, by what was asked and with no model or data."""
 
-import ast
-import functools
-import inspect
 import json
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,25 +13,7 @@ from aetlab.models.loading import load_model
 from aetlab.models.model import Model
 from aetlab.report.saved import Scores, read_scores
 from aetlab.support.errors import AetlabError
-from aetlab.support.fingerprint import fingerprint
-from aetlab.support.hashing import digest
-
-
-def _code(thing: Any, within: tuple[Any, ...] = ()) -> object:
-    """A user's function by its text, and what it reads of their own. Its bytecode differs between Pythons."""
-    if isinstance(thing, functools.partial):
-        return [_code(part, within) for part in (thing.func, *thing.args, *thing.keywords.values())]
-    if isinstance(thing, str | int | float | None) or inspect.ismodule(thing) or any(thing is each for each in within):
-        return getattr(thing, "__name__", thing)
-    try:
-        text = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(thing))))
-        reads = inspect.getclosurevars(thing)
-    except (OSError, TypeError, SyntaxError):
-        return fingerprint(thing)
-    if within and thing.__module__ != within[0].__module__:
-        return thing.__qualname__
-    values = {**reads.globals, **reads.nonlocals, **(thing.__kwdefaults__ or {})}
-    return text, {name: _code(value, (*within, thing)) for name, value in values.items()}
+from aetlab.support.fingerprint import portable_fingerprint
 
 
 def _named(thing: Any) -> str:
@@ -46,7 +24,7 @@ def _named(thing: Any) -> str:
     if isinstance(thing, nn.Module | Model):
         model = load_model(thing)
         return f"{model.name} {model.origin['weights'][:12]}"
-    return f"{getattr(thing, '__name__', type(thing).__name__)} {digest(_code(thing))[:12]}"
+    return f"{getattr(thing, '__name__', type(thing).__name__)} {portable_fingerprint(thing)[:12]}"
 
 
 def plainly(value: Any) -> Any:

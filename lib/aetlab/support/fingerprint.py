@@ -3,11 +3,14 @@
 Source files would miss a helper in another notebook cell, and may have been edited since they were imported.
 """
 
+import ast
 import contextlib
 import copyreg
 import dis
 import functools
 import hashlib
+import inspect
+import textwrap
 import uuid
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
@@ -25,6 +28,14 @@ def fingerprint(*things: object) -> str:
     try:
         return digest(_Walk().describe(things))
     except Exception:  # Locks, open files and the like each refuse in their own way.
+        return uuid.uuid4().hex
+
+
+def portable_fingerprint(thing: object) -> str:
+    """Of a user's own code and values alone. It outlasts an upgrade of Python, aetlab or a library."""
+    try:
+        return digest(_PortableWalk().describe(thing))
+    except Exception:
         return uuid.uuid4().hex
 
 
@@ -76,6 +87,25 @@ class _Walk:
             return self._seen[id(thing)][0]
         self._seen[id(thing)] = len(self._seen), thing  # Holding it keeps its id from being reused.
         return self.describe(_parts(thing))
+
+
+class _PortableWalk(_Walk):
+    """Takes the user's code by its text, since bytecode differs between Pythons, and all other code by its name."""
+
+    def describe(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType) and thing.co_name != "<lambda>":  # A lambda's line may hold other lambdas.
+            with contextlib.suppress(OSError, SyntaxError):
+                thing = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(thing))))
+        elif isinstance(thing, ModuleType) and _is_installed(thing.__name__):
+            thing = thing.__name__
+        elif isinstance(thing, type | FunctionType) and _is_installed(thing.__module__ or ""):
+            cells = [cell.cell_contents for cell in getattr(thing, "__closure__", None) or ()]
+            thing = thing.__module__, thing.__qualname__, cells
+        return super().describe(thing)
+
+
+def _is_installed(module: str) -> bool:
+    return is_ours(module) or is_library(module)
 
 
 def _parts(thing: Any) -> Any:
