@@ -106,6 +106,16 @@ def test_no_effect_counts_only_if_the_control_shows_one(harm, verdict, note):
     assert note in row["note"]
 
 
+def test_some_of_a_claims_rivals_can_reverse_it_and_cannot_prove_it():
+    queries = pd.concat([rows("a", HARMS + 0.2 + NOISE), rows("b", HARMS)])
+    row = claims.judge({"better": ["a"], "than": ["b", "c", "d"]}, queries, "margin_drop")
+    assert (row["verdict"], row["note"]) == (OPEN, "It also needs c, d, which this run does not have.")
+    assert claims.judge({"better": ["b"], "than": ["a", "c"]}, queries, "margin_drop")["verdict"] == REVERSED
+    white_box = rows("a", HARMS + 1, source="t")
+    assert claims.judge({"variants": ["a"], "floor": 90}, white_box, "margin_drop")["verdict"] == HOLDS
+    assert claims.judge({"variants": ["a", "b"], "floor": 90}, white_box, "margin_drop")["verdict"] == OPEN
+
+
 def test_a_mean_over_sources_shows_each():
     parts = [rows("a", HARMS + lead + NOISE, source) for source, lead in (("x", 0), ("y", 0.1))]
     row = claims.judge(A_BEATS_B, pd.concat([*parts, rows("b", HARMS, "x"), rows("b", HARMS, "y")]), "margin_drop")

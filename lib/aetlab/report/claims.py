@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -91,8 +91,8 @@ def _pairs(claim: Mapping[str, Any], variants: Iterable[str]) -> list[tuple[str,
     return [(a, b) for a, b in pairs if _matches(a, claim["better"]) and _matches(b, claim["than"])]
 
 
-def _gaps(variants: Variants, pairs: Sequence[tuple[str, str]], metric: str, by: Sequence[str] = ()) -> pd.DataFrame:
-    return pd.concat([differences(variants[a], variants[b], [metric], by) for a, b in pairs], ignore_index=True)
+def _gaps(variants: Variants, pairs: Sequence[tuple[str, str]], metric: str) -> pd.DataFrame:
+    return pd.concat([differences(variants[a], variants[b], [metric], by=()) for a, b in pairs], ignore_index=True)
 
 
 def _signed(gaps: pd.DataFrame, row: int = 0) -> str:
@@ -114,7 +114,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     if continuous in queries and queries[continuous].isna().all():  # A hosted model gives no likelihood.
         continuous = metric
     deciding = _gaps(variants, pairs, continuous)
-    papers = _gaps(variants, pairs, metric).assign(published=[published_gap(claim, *pair) for pair in pairs])
+    papers = deciding if continuous == metric else _gaps(variants, pairs, metric)
+    papers = papers.assign(published=[published_gap(claim, *pair) for pair in pairs])
     # Only harms start from zero as a success rate does, so only they have an equivalent.
     is_harm = metric.startswith("asr") and continuous in ("margin_drop", "loss_rise")
     bound = verdicts.equivalent(deciding, papers) if is_harm else math.nan
@@ -126,6 +127,8 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     is_rate = metric_of(continuous).is_rate
     needed = verdicts.images_to_find(decider["value"], decider["error"], decider["images"], is_rate)
     notes = [_too_few(decider["images"], needed) if kind == OPEN and not is_blind else "", control]
+    if absent := _absent([*claim["better"], *claim["than"]], variants):
+        kind, notes = kind if kind == REVERSED else OPEN, [absent, *notes]
     notes += [_parts(claim["parts"], variants, pair)] if "parts" in claim else []
     return {
         "comparison": " − ".join(pair) + (f" (closest of {len(pairs)})" if len(pairs) > 1 else ""),
@@ -141,6 +144,12 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
         **gap[list(NUMBERS)],
         **dict(zip(DECIDING, [*decider[["value", "low", "high"]], bound], strict=True)),
     }
+
+
+def _absent(named: Sequence[str], variants: Collection[str]) -> str:
+    """A claim is about all that it names. Some of them can reverse it, and cannot settle it in any other way."""
+    absent = [name for name in named if not any(fnmatch.fnmatchcase(variant, name) for variant in variants)]
+    return f"It also needs {', '.join(absent)}, which this run does not have." if absent else ""
 
 
 def _too_few(images: int, needed: float) -> str:
@@ -192,6 +201,9 @@ def _judge_floor(claim: Mapping[str, Any], queries: pd.DataFrame) -> dict[str, A
     lowest = list(rates.itertuples())[int(rates["low"].argmin())]
     kind = verdicts.direction(rates[["value", "low", "high"]] - floor)[0]
     needed = math.ceil(Z**2 * floor / (100 - floor))  # If none of them survives.
+    note = f"Even with no survivor, so high a floor takes {needed:,} images." if kind == OPEN else ""
+    if absent := _absent(claim["variants"], list(rates["variant"])):
+        kind, note = kind if kind == REVERSED else OPEN, f"{absent} {note}".strip()
     return {
         "comparison": f"{lowest.variant}, white box (lowest of {len(rates)})",
         "decided by": "",
@@ -199,7 +211,7 @@ def _judge_floor(claim: Mapping[str, Any], queries: pd.DataFrame) -> dict[str, A
         "ours": cell(lowest),
         "paper": as_published(claim),
         "verdict": kind,
-        "note": f"Even with no survivor, so high a floor takes {needed:,} images." if kind == OPEN else "",
+        "note": note,
         "images to settle": needed,
         **{name: getattr(lowest, name) for name in NUMBERS[:4]},
     }
