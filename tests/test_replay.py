@@ -1,3 +1,5 @@
+import sys
+
 import pandas as pd
 import pytest
 
@@ -90,6 +92,50 @@ def test_a_replay_notices_an_edit_to_the_readers_function(record):
         study.run("pgd").pairs  # noqa: B018
 
 
+OWN_FILES = {
+    "my_loss.py": """
+import my_parts
+from my_parts import blend
+
+SCALES = [1.0]
+
+def loss(image, captions, clean, weight=5):  # Away from both.
+    goal = sum(SCALES[0] * each for each in [blend(captions, clean, weight)])
+    return my_parts.sign() * (image * goal).sum(-1)
+""",
+    "my_parts.py": "def blend(a, b, weight):\n    return a + weight * b\n\ndef sign():\n    return -1\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("Away from both", "Reworded", True),
+        ("weight=5", "weight=60", False),
+        ("[1.0]", "[2.25]", False),
+        ("a + weight * b", "a - weight * b * 2", False),
+        ("return -1", "return 1", False),
+    ],
+)
+def test_a_replay_follows_all_that_the_readers_function_reaches(record, tmp_path, monkeypatch, old, new, is_same):
+    def sweep(study, edit=("", "")):
+        for name, text in OWN_FILES.items():
+            (tmp_path / name).write_text(text.replace(*edit))
+        try:
+            return study.sweep({"mine": {"attack": "sga", "loss": "my_loss:loss"}})
+        finally:
+            del sys.modules["my_loss"], sys.modules["my_parts"]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    folder, live = record(sweep)
+    study = aetlab.Study(NOTEBOOK, {"replay": folder})
+    if is_same:
+        assert sweep(study, (old, new))["margin_both"].equals(live["margin_both"])
+    else:
+        with pytest.raises(AetlabError, match="The nearest has loss = "):
+            sweep(study, (old, new))
+
+
 def test_bad_scores_are_named(record, tmp_path):
     folder, _ = record(lambda study: study.sweep(["pgd"]))
     with pytest.raises(AetlabError, match=r"has no saved scores.*bench"):
@@ -177,6 +223,20 @@ def test_one_wrong_clean_answer_in_a_small_run_fails(tmp_path):
 
     failed = agreement(altered("demo", "01_motivation", tmp_path, one_more_wrong)).data.query("not agrees")
     assert set(failed["measure"]) == {"right when clean (tr)"}
+
+
+def test_reproduce_fails_on_damaged_scores_and_not_on_other_jobs(tmp_path, monkeypatch, capsys):
+    folder = altered("demo", "01_motivation", tmp_path, lambda rows: rows)
+    monkeypatch.setattr(aetlab, "reproduce", lambda **_: folder)
+    assert main(["reproduce"]) == 0
+    assert "agrees with demo" in capsys.readouterr().out
+    files = list(folder.glob("scores/*/*.parquet"))
+    files[0].write_bytes(b"")
+    assert main(["reproduce"]) == 2
+    for file in files:
+        file.unlink()
+    assert main(["reproduce"]) == 0
+    assert "no job in common" in capsys.readouterr().out
 
 
 def test_a_report_in_a_folder_named_like_its_profile_is_not_its_own_reference(tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ from typing import Any
 
 import aetlab
 from aetlab.models.names import NAMED, OTHER_NAMES, member_names
-from aetlab.support import places
 from aetlab.support.errors import AetlabError, refuse_any
 
 DISAGREES = 1  # The exit code. Bad input has 2.
@@ -174,15 +173,12 @@ def _reproduce(**options: Any) -> int:
     if options["replay"]:
         return 0
     from aetlab.report import saved
+    from aetlab.report.agreement import NothingToCompare
 
-    name = Path(options["profile"]).stem
-    if not (saved.notebooks_in(folder / saved.SCORES) and saved.notebooks_in(places.shipped(saved.SCORES) / name)):
-        print(f"No reference scores ship for this run of {name}. `aetlab compare` checks two reports of your own.")
-        return 0
     try:
-        return _compare(folder)
-    except AetlabError as error:  # It ran other jobs than the reference, which is no fault of the run.
-        print(error)
+        return _compare(folder) if saved.notebooks_in(folder / saved.SCORES) else 0
+    except NothingToCompare as reason:
+        print(reason)
         return 0
 
 

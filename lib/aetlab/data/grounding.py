@@ -57,7 +57,7 @@ def load_grounding(
         replace(record, where=f"{file.name}, {record.where}")
         for file in files
         for record in read_annotations(file)
-        if (image := _image_id(record.image)) in expressions and first_file.setdefault(image, file) == file
+        if (image := image_id(record.image)) in expressions and first_file.setdefault(image, file) == file
     ]
     problems = [
         f"image {i} has no captions in captions*.json or *_for_adv.json" for i in expressions if i not in first_file
@@ -72,13 +72,13 @@ def load_grounding(
     refuse_any(problems, folder)
     reading = reading or usual_reading(data)
     examples = checked_examples(folder, records, Path(images).absolute() if images else folder, reading)
-    ids = [_image_id(example.name) or 0 for example in examples]
+    ids = [image_id(example.name) or 0 for example in examples]
     scenes = [Scene(expressions[image], np.array(proposals[image], float)) for image in ids]
     origin = {"data": str(folder), "images": str(images) if images else None}
     return Dataset(folder.name, origin, examples, reading), scenes
 
 
-def _image_id(name: str) -> int | None:
+def image_id(name: str) -> int | None:
     digits = re.search(r"\d+$", Path(name).stem)
     return int(digits[0]) if digits else None
 
@@ -86,7 +86,7 @@ def _image_id(name: str) -> int | None:
 def _expressions(folder: Path) -> Iterator[tuple[Any, str, Any, str]]:
     if (folder / "expressions.json").exists():
         for entry in read_json(folder / "expressions.json"):
-            yield _image_id(entry["image"]), entry["text"], entry["bbox"], entry.get("split", "all")
+            yield image_id(entry["image"]), entry["text"], entry["bbox"], entry.get("split", "all")
         return
     refs = {ref["ref_id"]: ref for ref in _refs(folder) if ref["split"] != "train"}
     if not refs:

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from aetlab.data.dataset import Dataset, Example
-from aetlab.data.grounding import Scene, load_grounding
+from aetlab.data.grounding import Scene, image_id, load_grounding
 from aetlab.data.loading import checked_examples, load_data
 from aetlab.data.readers import read_annotations
 from aetlab.data.viewing import PLAIN
@@ -86,7 +86,7 @@ def _with_scenes(names: dict[str, str], annotations: Path, photos: Path) -> tupl
         for stem, name in names.items()
         for each in found[stem][1].expressions
     ]
-    proposals = {int(stem.rpartition("_")[2]): found[stem][1].proposals.tolist() for stem in names}
+    proposals = {image_id(stem): found[stem][1].proposals.tolist() for stem in names}
     return [found[stem][0] for stem in names], {"expressions.json": expressions, "dets.json": proposals}
 
 

@@ -88,13 +88,11 @@ def load_replay(report: str | Path, only: str | Sequence[str] | None = None) -> 
     from aetlab.report import saved
 
     folder, available, notebooks = saved.find(report), _available(), []
-    wanted, recorded = _wanted(only, available), saved.notebooks_in(folder)
-    if only and (lacking := sorted(wanted - {*recorded, OVERVIEW})):
-        raise AetlabError(f"{report} has no scores for {', '.join(lacking)}, only for {', '.join(recorded)}.")
-    for name in sorted(wanted.intersection(recorded)):
-        given = {**saved.read_parameters(folder / name)[1], "replay": str(report)}
+    wanted = _wanted(only, available) - {OVERVIEW} if only else available.keys() & saved.notebooks_in(folder)
+    for name in sorted(wanted):
+        given = {**saved.read_parameters(saved.of_notebook(report, name))[1], "replay": str(report)}
         notebooks.append(Notebook(available[name], given, Shared()))
-    profile = saved.read_parameters(folder / recorded[0])[0]
+    profile = saved.profile_of(folder)
     overview = [Notebook(available[OVERVIEW], {"profile": profile}, Shared())] if OVERVIEW in available else []
     return profile, notebooks + overview
 

@@ -59,15 +59,10 @@ class Study:
             return None
         if not isinstance(report, str | Path):
             raise AetlabError(f'replay = {report!r}: name a profile, as in replay = "bench", or a report\'s folder.')
-        return saved.find(report) / self._notebook
+        return saved.of_notebook(report, self._notebook)
 
     def _recorded_parameters(self) -> dict[str, Any]:
-        if not (folder := self._replayed):
-            return {}
-        if not folder.exists():
-            others = ", ".join(saved.notebooks_in(folder.parent))
-            raise AetlabError(f"{self._own['replay']} has no scores for {self._notebook}, only for {others}.")
-        return saved.read_parameters(folder)[1]
+        return saved.read_parameters(folder)[1] if (folder := self._replayed) else {}
 
     @property
     def _variables(self) -> Mapping[str, Any]:
@@ -125,6 +120,10 @@ class Study:
             saved.write_kept(folder, name, value)
         return value
 
+    def _fact(self, name: str, model: Any, look: Callable[[], Any]) -> Any:
+        """Naming a user's module means reading all of its weights, so that is done only to save or replay."""
+        return self.keep(name.format(plainly(model)), look) if self._replayed or self._saves_to else look()
+
     @finishing_imports
     def task_of(self, model: Any) -> str:
         """`retrieval` or `classification`. A dual encoder classifies a set that has no captions."""
@@ -135,7 +134,7 @@ class Study:
                 tasks = {facts(each, Store()).task for each in model_for(model, dataset.name).members}
             return "retrieval" if tasks == {"retrieval"} and dataset.captions else "classification"
 
-        return self.keep(f"task of {plainly(model)}", look)
+        return self._fact("task of {}", model, look)
 
     @finishing_imports
     def has_imagenet_classes(self, model: Any) -> bool:
@@ -146,12 +145,13 @@ class Study:
             with self.workers():
                 return source_for(job, load_data(job.data, job.images), Store()).classes[0].is_imagenet
 
-        return self.keep(f"classes of {plainly(model)}", look)
+        return self._fact("classes of {}", model, look)
 
     def attacks_for(self, source: Any, task: str | None = None) -> list[str]:
         """Every built-in transfer attack that can run on it."""
         names = attacks_for(task or self.task_of(source))
-        return self.keep(
-            f"attacks for {plainly(source)} {task}",
+        return self._fact(
+            f"attacks for {{}} {task}",
+            source,
             lambda: [name for name in names if not ATTACKS[name].needs_vit or hooks.can_hook(load_model(source))],
         )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from aetlab.attacks.recipes import ATTACKS, HARNESS
 from aetlab.report import saved
+from aetlab.report.captions import task_of
 from aetlab.report.tables import Table, metric_title
 from aetlab.stats.metrics import outcomes, summarise
 from aetlab.support.errors import AetlabError
@@ -23,8 +24,13 @@ ALLOWED = {
     "margin_drop_image_only": (0.1, 0.6, 3),
     "loss_rise": (0.1, 0.6, 1.5),
 }
+_COMPARED = {"retrieval": ["asr@1", "margin_drop", "margin_drop_image_only"], "classification": ["asr", "loss_rise"]}
 _MAY_DIFFER = {f"set {name}" for name in HARNESS}
 _JOB = ["notebook", "variant", "source", "target"]
+
+
+class NothingToCompare(AetlabError):
+    """The report has no reference, or ran other jobs than that. Neither is a fault of the run."""
 
 
 def tolerance(metric: str, reference: float, images: int) -> float:
@@ -53,7 +59,7 @@ def _changed(queries: pd.DataFrame, harm: str) -> int:
 
 def _checks(ours: saved.Scores, theirs: saved.Scores) -> Iterator[dict[str, Any]]:
     first, second, attack = ours.queries(), theirs.queries(), ours.asked[0]["attack"]
-    metrics = ["asr", "loss_rise"] if "loss_clean" in first else ["asr@1", "margin_drop", "margin_drop_image_only"]
+    metrics = _COMPARED[task_of(first)]
     if attack in ATTACKS and ATTACKS[attack].white_box:  # It stops as soon as it has won, whatever the margin.
         metrics = metrics[:1]
     job = {"notebook": ours.path.parent.name, "variant": attack, "source": ours.made[0]["source"]}
@@ -77,17 +83,23 @@ def _checks(ours: saved.Scores, theirs: saved.Scores) -> Iterator[dict[str, Any]
         yield {**job, "target": row.target, "measure": metric_title(row.metric), **values}
 
 
+def _shipped_reference(folder: Path) -> str:
+    if (profile := saved.profile_of(folder)) not in saved.shipped():
+        raise NothingToCompare(f"No reference scores ship for {profile}. Compare it with another report of your own.")
+    return profile
+
+
 def agreement(first: str | Path, second: str | Path | None = None) -> Table:
     """`second` is the reference: by default the scores that ship for `first`'s profile. `.data` has every check."""
     folder = saved.find(first)
-    second = second or saved.read_parameters(folder / saved.notebooks_in(folder)[0])[0]
+    second = second or _shipped_reference(folder)
     ours, theirs = _jobs(folder), _jobs(saved.find(second))
     common = [key for key in ours if key in theirs]
     alike = [key for key in common if _has_same_inputs(ours[key], theirs[key])]
     other_data = sorted({ours[key].made[0]["data"]["name"] for key in common if key not in alike})
     left_out = f" Their files of {', '.join(other_data)} differ, so those jobs are left out." if other_data else ""
     if not alike:
-        raise AetlabError(f"{first} and {second} have no job in common, so there is nothing to compare.{left_out}")
+        raise NothingToCompare(f"{first} and {second} have no job in common, so nothing is compared.{left_out}")
     checks = pd.DataFrame(check for key in alike for check in _checks(ours[key], theirs[key]))
     checks["agrees"] = (checks["first"] - checks["second"]).abs() <= checks["allowed"]
     failed = checks[~checks["agrees"]]

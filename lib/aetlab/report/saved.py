@@ -24,15 +24,18 @@ SCORES, PARAMETERS = "scores", "parameters.json"
 REPLAYED = "This is a replay of saved scores."
 
 
+def shipped() -> dict[str, Path]:
+    return {path.name: path for path in sorted(places.shipped(SCORES).glob("*/"))}
+
+
 def find(report: str | Path) -> Path:
     """The scores that ship for a profile ("demo"), or those in a report's folder ("./demo", or a Path)."""
-    shipped = {path.name: path for path in sorted(places.shipped(SCORES).glob("*/"))}
-    if report in shipped:
-        return shipped[str(report)]
+    if report in shipped():
+        return shipped()[str(report)]
     for folder in (Path(report).expanduser() / SCORES, places.project() / report / SCORES):
         if notebooks_in(folder):
             return folder
-    names = ", ".join(shipped)
+    names = ", ".join(shipped())
     raise AetlabError(
         f"'{report}' has no saved scores. Give a folder that `aetlab reproduce` wrote, or one of: {names}."
     )
@@ -40,6 +43,17 @@ def find(report: str | Path) -> Path:
 
 def notebooks_in(folder: Path) -> list[str]:
     return sorted(path.parent.name for path in folder.glob(f"*/{PARAMETERS}"))
+
+
+def of_notebook(report: str | Path, notebook: str) -> Path:
+    folder = find(report)
+    if notebook not in (recorded := notebooks_in(folder)):
+        raise AetlabError(f"{report} has no scores for {notebook}, only for {', '.join(recorded)}.")
+    return folder / notebook
+
+
+def profile_of(folder: Path) -> str:
+    return read_parameters(folder / notebooks_in(folder)[0])[0]
 
 
 def write_parameters(folder: Path, profile: str, given: Mapping[str, Any]) -> None:
