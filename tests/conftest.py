@@ -48,6 +48,12 @@ def demo():
     return aetlab.load_data("demo")
 
 
+@pytest.fixture(scope="session")
+def demo_report(tmp_path_factory):
+    """Today's notebooks, on the scores that ship for all of them."""
+    return aetlab.reproduce("demo", out=tmp_path_factory.mktemp("report"), replay=True)
+
+
 @pytest.fixture
 def attack(demo):
     """`aetlab.attack` with tiny models and few steps."""

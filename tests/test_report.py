@@ -37,21 +37,18 @@ def test_the_overview_lists_every_claim_and_repeats_what_was_run_in_the_lab():
     assert overview["claims_table"]("classification").shown["published"].iloc[0] == "+1.18"
 
 
-def test_each_claims_links_land_on_its_evidence():
-    folder = places.shipped("outputs") / "bench"
-    verdicts = pd.concat(map(pd.read_csv, folder.glob("tables/00_claims_*.csv"))).set_index("claim")["verdict"]
-    links = re.findall(r'href="(\w+\.html)#((?:table|figure)-[\w-]+)"', (folder / "index.html").read_text())
+def test_each_claims_links_land_on_its_evidence(demo_report):
+    links = re.findall(r'href="(\w+\.html)#((?:table|figure)-[\w-]+)"', (demo_report / "index.html").read_text())
     expected = [
         (f"{claim['notebook']}.html", f"{kind}-{claim['evidence'][kind]}")
         for task in published.PAPERS
         for claim in published.paper(task)["claims"]
         for kind in ("table", "figure")
-        if verdicts[claims.title(claim)] != claims.NOT_RUN
     ]
-    assert len(expected) > 10
+    assert len(expected) == 2 * 33
     assert links == expected
     for page, anchor in links:
-        assert (folder / page).read_text().count(f'id="{anchor}"') == 1, (page, anchor)
+        assert (demo_report / page).read_text().count(f'id="{anchor}"') == 1, (page, anchor)
 
 
 def test_a_page_shows_the_parameters_that_ran_and_joins_the_next(tmp_path):

@@ -75,17 +75,18 @@ def test_an_empty_table_says_why():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_every_table_compiles_and_fits_an_a4_page(tmp_path):
+def test_every_table_compiles_and_fits_an_a4_page(tmp_path, demo_report):
     odd = ["猫 😀 é ą ð « \\x ^ ~ [a] *", "a_very_long_name/with:no-spaces" * 5, "word " * 600, "[first]", "a\n\nb"]
     Table(pd.DataFrame({"λ ≤ ᵀ": odd * 20, "#": "-1.0 [-2.0, +3.0] n=4"}, odd * 20), "100% <odd>").save(tmp_path, "odd")
     Table(pd.DataFrame(), "Empty").save(tmp_path, "empty")
     files = [*tmp_path.glob("*.tex"), *places.shipped("outputs").glob("bench/tables/*.tex")]
+    files += demo_report.glob("tables/*.tex")
     body = "\n\\clearpage\n".join(file.read_text() for file in files)
     opening = r"\documentclass[a4paper]{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{opening}\n{body}\n\\end{{document}}")
     command = ["pdflatex", "-no-shell-escape", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
-    assert len(files) > 30
+    assert len(files) > 100
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
     assert [float(each) for each in re.findall(r"Overfull .hbox \(([\d.]+)pt", done.stdout) if float(each) > 8] == []
