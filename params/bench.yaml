@@ -41,6 +41,7 @@ notebooks:
     data: imagenet
     offset: 150
     limit: 500
+    attack_limits: {fgsm: 150, bim: 30, sim: 30, sgm: 75, tap: 150}
     ablation_limit: 100
     sources: ["hf:google/vit-base-patch16-224"]
     targets: [clip-vit-b32, clip-vit-b16, siglip-b16, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k"]

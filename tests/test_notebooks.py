@@ -20,6 +20,7 @@ from aetlab.lab.render import render
 from aetlab.lab.reproduce import comes_out_the_same
 from aetlab.report import published
 from aetlab.support import places
+from conftest import run_notebook
 
 
 def profile(tmp_path, text):
@@ -103,6 +104,14 @@ def test_a_function_in_a_cell_joins_the_tables():
     assert "2 of 30 images of demo from tiny-clip, 2 seeds" in table.caption
     assert "ε = 8/255, 10 steps" in table.caption
     assert r"\begin{tabular}" in (places.report() / "tables/04_mine.tex").read_text()
+
+
+def test_an_attack_with_fewer_images_is_paired_on_those_and_its_caption_says_so():
+    tiny = {"sources": ["tiny-vit"], "targets": ["tiny-resnet"], "foreground_model": "tiny-dino", "limit": 3}
+    ran = run_notebook("08", **tiny, attacks=["fgsm", "bim", "fapa"], attack_limits={"bim": 2, "fgsm": 9}, readings=[])
+    assert "3 (bim: 2) of " in ran["means"].caption
+    paired = pd.read_csv(places.report() / "tables/08_means_paired.csv").query("metric == 'loss_rise'")
+    assert dict(zip(paired["variant"], paired["images"], strict=True)) == {"fgsm": 3, "bim": 2}
 
 
 def test_a_caption_marks_the_target_that_only_its_own_attack_reached():

@@ -38,7 +38,7 @@ claims:
   - claim: FAPA beats PNA on ViTs
     where: Table 3
     notebook: 08_fapa
-    evidence: {table: families, figure: families}
+    evidence: {table: families_paired, figure: families}
     metric: asr
     family: ViT
     better: [fapa]
@@ -47,7 +47,7 @@ claims:
   - claim: FAPA beats the older attacks on ViTs
     where: Tables 1, 4
     notebook: 08_fapa
-    evidence: {table: families, figure: families}
+    evidence: {table: families_paired, figure: families}
     metric: asr
     family: ViT
     better: [fapa]
@@ -56,7 +56,7 @@ claims:
   - claim: FAPA beats the older attacks on CNNs
     where: Tables 2, 5
     notebook: 08_fapa
-    evidence: {table: families, figure: families}
+    evidence: {table: families_paired, figure: families}
     metric: asr
     family: CNN
     better: [fapa]

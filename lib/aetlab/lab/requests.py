@@ -13,6 +13,7 @@ from aetlab.data.grounding import Scene, load_grounding
 from aetlab.data.labels import checked_templates, given_classes
 from aetlab.data.loading import load_data
 from aetlab.lab.parameters import Scope, Shared, refuse_near_misses, shared_in
+from aetlab.report.claims import CONTROL
 from aetlab.runs.job import Job
 from aetlab.support.errors import AetlabError, unknown
 
@@ -34,7 +35,7 @@ class Request:
     alone: bool
 
 
-def _labelled(variants: Variants) -> Mapping[str, Mapping[str, Any]]:
+def labelled(variants: Variants) -> Mapping[str, Mapping[str, Any]]:
     if isinstance(variants, Mapping):
         return variants
     named: dict[str, dict[str, Any]] = {}
@@ -47,9 +48,15 @@ def _labelled(variants: Variants) -> Mapping[str, Mapping[str, Any]]:
     return named
 
 
+def with_control(attacks: Variants, control: AttackLike | None, *limits: int | None) -> dict[str, Any]:
+    """The attacks, and a stronger one that takes its own steps on the first few of their images."""
+    own = {"attack": control, "steps": None, "step_size": None, "limit": min(filter(None, limits), default=None)}
+    return {**labelled(attacks), **({CONTROL: own} if control else {})}
+
+
 def requests(variables: Mapping[str, Any], variants: Variants, overrides: Mapping[str, Any]) -> list[Request]:
     """A variant's own choices win over `overrides`, which win over the notebook's variables as they are now."""
-    if not (named := _labelled(variants)):
+    if not (named := labelled(variants)):
         raise AetlabError("There is nothing to sweep. List one or more attacks, as in attacks = ['sga'].")
     chosen = {key for choices in (overrides, *named.values()) for key in choices}
     refuse_near_misses(variables, singular_of={"sources", "targets", "seeds"} - chosen)

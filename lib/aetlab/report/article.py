@@ -195,7 +195,8 @@ def _rates(
             values = labels["variant"].map(theirs).astype(float)
             return values.where(labels["source"] == ALL_SOURCES) if has_mean else values
 
-        shown[f"published ({table})"] = list(beside(shown.index.to_frame()).map("{:.1f}".format).replace("nan", ""))
+        heading = (f"published ({table})", *[""] * len(columns)) if columns else f"published ({table})"
+        shown[heading] = list(beside(shown.index.to_frame()).map("{:.1f}".format).replace("nan", ""))
         estimates[f"published_mean ({table})"] = beside(estimates)
     if paper:
         title += ". Published values, by table, are mean black-box ASR on the paper's own models and data"

@@ -22,12 +22,21 @@ def budget(queries: pd.DataFrame) -> str:
     return f"ε = {', '.join(map(str, sorted(queries['eps'].unique())))}/255"
 
 
+def _attacked(queries: pd.DataFrame) -> str:
+    """How many images, and which variants have fewer."""
+    total, sizes = queries["image"].nunique(), queries.groupby("variant", sort=False)["image"].nunique()
+    fewer = ", ".join(f"{variant}: {n}" for variant, n in sizes[sizes < total].items())
+    return f"{total} ({fewer})" if fewer else str(total)
+
+
 def method(queries: pd.DataFrame) -> str:
     """The budget, the images and the models."""
     if queries.empty:
         return ""
-    sizes = queries.groupby(["data", "gallery", "source"], sort=False)["image"].nunique()
-    runs = "; ".join(f"{n} of {gallery} images of {data} from {source}" for (data, gallery, source), n in sizes.items())
+    runs = "; ".join(
+        f"{_attacked(rows)} of {gallery} images of {data} from {source}"
+        for (data, gallery, source), rows in queries.groupby(["data", "gallery", "source"], sort=False)
+    )
     black_box = set(transferred(queries)["target"])
     targets = (name if name in black_box else f"{name} (white box)" for name in queries["target"].unique())
     parts = [budget(queries)]
