@@ -50,7 +50,8 @@ def labelled(variants: Variants) -> Mapping[str, Mapping[str, Any]]:
 
 def with_control(attacks: Variants, control: AttackLike | None, *limits: int | None) -> dict[str, Any]:
     """The attacks, and a stronger one that takes its own steps on the first few of their images."""
-    own = {"attack": control, "steps": None, "step_size": None, "limit": min(filter(None, limits), default=None)}
+    limit = min((each for each in limits if each is not None), default=None)
+    own = {"attack": control, "steps": None, "step_size": None, "limit": limit}
     return {**labelled(attacks), **({CONTROL: own} if control else {})}
 
 
