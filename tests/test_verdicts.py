@@ -116,6 +116,14 @@ def test_some_of_a_claims_rivals_can_reverse_it_and_cannot_prove_it():
     assert claims.judge({"variants": ["a", "b"], "floor": 90}, white_box, "margin_drop")["verdict"] == OPEN
 
 
+def test_a_shortfall_against_one_rival_names_the_rivals_that_are_not_beaten():
+    queries = pd.concat([rows("fapa", HARMS + 0.1 + NOISE), rows("fgsm", HARMS), rows("tap", HARMS + 0.1)])
+    claim = {"better": ["fapa"], "than": ["fgsm", "tap"], "table": "1, 3, 4 on ViTs"}
+    row = claims.judge(claim, queries, "margin_drop")
+    assert (row["verdict"], row["comparison"]) == (SMALLER, "fapa − fgsm (furthest below the paper, of 2)")
+    assert row["note"].endswith("No lead is established in fapa − tap.")
+
+
 def test_a_mean_over_sources_shows_each():
     parts = [rows("a", HARMS + lead + NOISE, source) for source, lead in (("x", 0), ("y", 0.1))]
     row = claims.judge(A_BEATS_B, pd.concat([*parts, rows("b", HARMS, "x"), rows("b", HARMS, "y")]), "margin_drop")

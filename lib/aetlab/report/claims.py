@@ -127,11 +127,15 @@ def judge(claim: Mapping[str, Any], queries: pd.DataFrame, continuous: str) -> d
     is_rate = metric_of(continuous).is_rate
     needed = verdicts.images_to_find(decider["value"], decider["error"], decider["images"], is_rate)
     notes = [_too_few(decider["images"], needed) if kind == OPEN and not is_blind else "", control]
+    if kind == SMALLER and len(pairs) > 1:  # The row that is shown may well lead, where others do not.
+        unproven = [" − ".join(each) for each, low in zip(pairs, deciding["low"], strict=True) if not low > 0]
+        notes.append(f"Shown is {' − '.join(pair)}. No lead is established in {', '.join(unproven)}.")
+    which = "furthest below the paper," if kind == SMALLER else "closest"
     if absent := _absent([*claim["better"], *claim["than"]], variants):
         kind, notes = kind if kind == REVERSED else OPEN, [absent, *notes]
     notes += [_parts(claim["parts"], variants, pair)] if "parts" in claim else []
     return {
-        "comparison": " − ".join(pair) + (f" (closest of {len(pairs)})" if len(pairs) > 1 else ""),
+        "comparison": " − ".join(pair) + (f" ({which} of {len(pairs)})" if len(pairs) > 1 else ""),
         "decided by": "" if continuous == metric else f"{metric_title(continuous)} {_signed(deciding, row)}",
         "measure": metric_title(metric),
         "ours": _signed(papers, row),
