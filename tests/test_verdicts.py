@@ -117,7 +117,7 @@ def test_some_of_a_claims_rivals_can_reverse_it_and_cannot_prove_it():
 
 
 def test_a_shortfall_against_one_rival_names_the_rivals_that_are_not_beaten():
-    queries = pd.concat([rows("fapa", HARMS + 0.1 + NOISE), rows("fgsm", HARMS), rows("tap", HARMS + 0.1)])
+    queries = pd.concat([rows("fapa", HARMS + 0.1 + NOISE), rows("fgsm", HARMS), rows("tap", HARMS[::-1] + 0.1)])
     claim = {"better": ["fapa"], "than": ["fgsm", "tap"], "table": "1, 3, 4 on ViTs"}
     row = claims.judge(claim, queries, "margin_drop")
     assert (row["verdict"], row["comparison"]) == (SMALLER, "fapa − fgsm (furthest below the paper, of 2)")
