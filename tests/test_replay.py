@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pandas as pd
@@ -156,6 +157,30 @@ def test_the_shipped_verdicts_follow_from_the_shipped_scores(monkeypatch):
         for folder in (places.report(), places.shipped("outputs") / "bench")
     )
     pd.testing.assert_frame_equal(ours.drop(columns="profile"), shipped.drop(columns="profile"), rtol=1e-4)
+
+
+def test_a_verdicts_method_is_that_of_the_variants_that_it_compares(monkeypatch):
+    forbid_models_and_data(monkeypatch)
+    beside = run_notebook("03", replay="bench")["by_corpus"]
+    (method,) = pd.read_csv(places.report() / "tables/03_verdicts.csv")["method"].unique()
+    assert beside["departures"].str.contains("int8").any()
+    assert "bfloat16" in method
+    assert "int8" not in method
+
+
+def test_sound_runs_on_two_kinds_of_processor_agree(tmp_path):
+    bench, made = places.shipped("scores") / "bench", []
+    (name,) = {file.name for file in bench.glob("03*/*.parquet")} & {file.name for file in bench.glob("04*/sa-aet*")}
+    for notebook in ("03_hyperparameters", "04_main_tables"):
+        (folder := tmp_path / notebook / "scores" / NOTEBOOK).mkdir(parents=True)
+        for file in (name, saved.PARAMETERS):
+            shutil.copy(bench / notebook / file, folder)
+        made += saved.read_scores(folder)[0].made
+    assert [each["hardware"]["instructions"] for each in made] == ["AVX512", "AVX2"]
+    assert [each["settings"]["precision"] for each in made] == ["bfloat16", "int8"]
+    checks = aetlab.compare(tmp_path / "03_hyperparameters", tmp_path / "04_main_tables").data
+    assert checks["agrees"].all()
+    assert checks["target"].nunique() == 5  # Four models, and any.
 
 
 def test_shipped_scores_hold_no_path_of_a_machine():

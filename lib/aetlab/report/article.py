@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -113,22 +114,20 @@ class Article:
 
     def verdicts(self, queries: pd.DataFrame, name: str = "verdicts") -> Table:
         """The paper's claims that belong to this notebook, judged on black-box queries. They join the finding."""
-        task, rows = captions.task_of(queries), []
-        continuous = "margin_drop" if task == "retrieval" else "loss_rise"
+        rows, evidence = [], []
         for data, part in queries.groupby("data", sort=False):
-            basis = "the paper's models" if captions.on_papers_models(part) else "stand-ins"
-            method = f"{captions.method(part)} {captions.likeness(part)}"
-            sources = ", ".join(part["source"].unique())
-            for claim in published.paper(task)["claims"]:
-                applies = claim["notebook"] == self.notebook
-                claim = {**claim, **claim.get("for_data", {}).get(data, {})}
-                applies = applies and claim.get("task") in (None, *part.get("task", ()))
-                if row := applies and claims.judge(claim, part, claim.get("continuous", continuous)):
-                    withheld = {"verdict": claims.TOO_SMALL, "size": "", "note": ""}
-                    row |= {"verdict": f"{row['verdict']} on {basis}"} if self._gives_verdicts() else withheld
-                    rows.append(
-                        {"claim": claims.title(claim), "data": data, "method": method, **row, "sources": sources}
-                    )
+            if not (judged := self._judge(part, data)):
+                continue
+            # Other variants may have had another precision or size, which no verdict rests on.
+            evidence.append(used := claims.named_by([claim for claim, _ in judged], part))
+            basis = "the paper's models" if captions.on_papers_models(used) else "stand-ins"
+            method = f"{captions.method(used)} {captions.likeness(used)}"
+            sources = ", ".join(used["source"].unique())
+            for claim, row in judged:
+                withheld = {"verdict": claims.TOO_SMALL, "size": "", "note": ""}
+                row |= {"verdict": f"{row['verdict']} on {basis}"} if self._gives_verdicts() else withheld
+                rows.append({"claim": claims.title(claim), "data": data, "method": method, **row, "sources": sources})
+        queries = pd.concat(evidence) if evidence else queries
         saved = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["claim", "data", "method"])
         hidden = ["method", "sources", "images to settle", *claims.NUMBERS, *claims.DECIDING]
         shown = saved.drop(columns=hidden, errors="ignore").set_index(["claim", "data"]).fillna("")
@@ -140,6 +139,17 @@ class Article:
         self.judged(name, saved)
         table = _captioned(title, shown.loc[:, (shown != "").any()], saved, queries)
         return self.table(name, replace(table, why_empty="None of the variants that the claims compare was run."))
+
+    def _judge(self, queries: pd.DataFrame, data: object) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """Each of this notebook's claims that these queries of one set can test, with its row."""
+        task, judged = captions.task_of(queries), []
+        continuous = "margin_drop" if task == "retrieval" else "loss_rise"
+        for claim in published.paper(task)["claims"]:
+            claim = {**claim, **claim.get("for_data", {}).get(data, {})}
+            applies = claim["notebook"] == self.notebook and claim.get("task") in (None, *queries.get("task", ()))
+            if applies and (row := claims.judge(claim, queries, claim.get("continuous", continuous))):
+                judged.append((claim, row))
+        return judged
 
     def judged(self, name: str, rows: pd.DataFrame) -> None:
         """Adds claims to the finding at the notebook's top: rows as `verdicts` saves them."""

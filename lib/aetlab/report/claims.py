@@ -91,6 +91,13 @@ def _pairs(claim: Mapping[str, Any], variants: Iterable[str]) -> list[tuple[str,
     return [(a, b) for a, b in pairs if _matches(a, claim["better"]) and _matches(b, claim["than"])]
 
 
+def named_by(claims: Sequence[Mapping[str, Any]], queries: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the variants that these claims, or their controls, compare."""
+    comparisons = [*claims, *(claim["control"] for claim in claims if "control" in claim)]
+    patterns = [name for each in comparisons for side in ("better", "than", "variants") for name in each.get(side, ())]
+    return queries[queries["variant"].isin([name for name in queries["variant"].unique() if _matches(name, patterns)])]
+
+
 def _gaps(variants: Variants, pairs: Sequence[tuple[str, str]], metric: str) -> pd.DataFrame:
     return pd.concat([differences(variants[a], variants[b], [metric], by=()) for a, b in pairs], ignore_index=True)
 
