@@ -10,6 +10,8 @@ from aetlab.attacks.retrieval import evolution
 from aetlab.cli import main
 from aetlab.report import saved
 from aetlab.report.agreement import agreement
+from aetlab.report.evaluation import Evaluation
+from aetlab.stats.metrics import differences, transferred
 from aetlab.support import places
 from conftest import SMALL, run_notebook
 
@@ -181,6 +183,18 @@ def test_sound_runs_on_two_kinds_of_processor_agree(tmp_path):
     checks = aetlab.compare(tmp_path / "03_hyperparameters", tmp_path / "04_main_tables").data
     assert checks["agrees"].all()
     assert checks["target"].nunique() == 5  # Four models, and any.
+
+
+@pytest.mark.parametrize(
+    ("ours", "peer", "measure"),
+    [("swift", "tgr", "loss_rise"), ("swift", "att", "loss_rise"), ("swift-max", "sadca", "margin_drop_image_only")],
+)
+def test_the_manuals_figures_against_peers_follow_from_their_scores(ours, peer, measure):
+    docs = places.shipped("docs")
+    first, second = (Evaluation.read(docs / "peers" / name).queries for name in (ours, peer))
+    (gap,) = differences(transferred(first), second, [measure], by=()).itertuples()
+    said = f"{gap.value:+.2f} [{gap.low:+.2f}, {gap.high:+.2f}]".replace("-", "−")
+    assert said in (docs / "measurements.md").read_text(encoding="utf-8")
 
 
 def test_shipped_scores_hold_no_path_of_a_machine():
