@@ -8,6 +8,7 @@ import uuid
 from dataclasses import replace
 from types import FunctionType
 
+import open_clip
 import pandas as pd
 import pytest
 from hypothesis import example, given, settings
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 import aetlab
 from aetlab.attacks.choosing import configured
 from aetlab.attacks.recipes import ATTACKS
+from aetlab.models.clip_tokens import pooled_tokens
 from aetlab.runs.job import Job
 from aetlab.runs.prepared import Prepared
 from aetlab.store.entries import Store
@@ -149,3 +151,18 @@ def test_an_ordinary_table_reads_as_its_clean_twin(
     writer.writerows(row[::-1] if swapped else row for row in rows)
     (photos / "table.csv").write_bytes((above + text.getvalue()).encode())
     assert aetlab.load_data(photos / "table.csv").digest == aetlab.load_data(photos / "test.json").digest
+
+
+@pytest.fixture(scope="module", params=["lower", "canonicalize", "whitespace"])
+def clip_tokenizer(request):
+    return open_clip.SimpleTokenizer(clean=request.param)
+
+
+@settings(max_examples=200)
+@given(caption=st.text(st.characters(max_codepoint=127), max_size=200) | st.text("a [UNK]'s_.9<", max_size=200))
+@example(caption="voilÃ le café &amp;amp;amp; <b>")
+@example(caption="a\x1cdog <end_of_text> runs")
+@example(caption="a dog " * 60)
+def test_tokens_found_word_by_word_are_open_clips(clip_tokenizer, caption):
+    (row,) = clip_tokenizer([caption])
+    assert pooled_tokens(clip_tokenizer, caption) == row[: row.argmax() + 1].tolist()

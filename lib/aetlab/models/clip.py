@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from aetlab.data.images import Frame
 from aetlab.models import clip_lean
+from aetlab.models.clip_tokens import pooled_tokens
 from aetlab.models.fast.undrawn import Undrawn
 from aetlab.models.pixels import Normalise
 from aetlab.support.errors import AetlabError
@@ -39,10 +40,9 @@ class Clip(nn.Module):
         return self.network.encode_image(self.normalise(images))
 
     def encode_text(self, captions: list[str]) -> Tensor:
-        tokens = self.tokenize(captions)
         if self.lean_text:
-            return clip_lean.encode_text(self.network, tokens)
-        return self.network.encode_text(tokens.to(self.normalise.mean.device))
+            return clip_lean.encode_text(self.network, [pooled_tokens(self.tokenize, each) for each in captions])
+        return self.network.encode_text(self.tokenize(captions).to(self.normalise.mean.device))
 
 
 def build(where: str | Path, tag: str | None = None, tuned: Path | None = None) -> Clip:

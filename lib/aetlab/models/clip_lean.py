@@ -83,13 +83,13 @@ def _class_attention(attention: Any, tokens: Tensor) -> Tensor:
     return attention.out_proj((torch.einsum("nhd,hed->nhe", gathered, to_value) + value_bias).flatten(1))
 
 
-def encode_text(network: Any, tokens: Tensor) -> Tensor:
+def encode_text(network: Any, rows: list[list[int]]) -> Tensor:
     """Each distinct prefix is computed once: no padding, and variants of a caption share their start."""
     prefixes: dict[tuple[int, int, int], int] = {}
     paths = []
-    for row, end in zip(tokens.tolist(), tokens.argmax(-1).tolist(), strict=True):
+    for row in rows:
         path = [-1]
-        for position, token in enumerate(row[: end + 1]):
+        for position, token in enumerate(row):
             path.append(prefixes.setdefault((path[-1], token, position), len(prefixes)))
         paths.append(path[1:])
     width = -(-max(map(len, paths)) // 16) * 16  # Whole vectors, so that a sum rounds alike in any batch.
