@@ -147,6 +147,17 @@ def test_draws_are_made_on_the_cpu_whatever_the_device():
     assert Draws([0], "meta").normal(3).is_meta  # torch has no generator there.
 
 
+@pytest.mark.any_device
+@pytest.mark.parametrize("kind", ["normal", "uniform"])
+def test_a_large_batch_draws_what_each_image_would_alone(kind):
+    together = Draws(range(12), default_device())
+    alone = [Draws([seed]) for seed in range(12)]
+    for _ in range(2):
+        expected = torch.cat([getattr(each, kind)(3, 224, 224) for each in alone])
+        assert torch.equal(getattr(together, kind)(3, 224, 224).cpu(), expected)
+    assert not torch.equal(expected[0], expected[1])
+
+
 def test_convolutions_keep_float32_on_cuda(monkeypatch):
     monkeypatch.setenv("AETLAB_DEVICE", "cuda")
     monkeypatch.setattr(torch.nn.Module, "to", lambda self, *_, **__: self)

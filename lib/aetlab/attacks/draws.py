@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from aetlab.support.hashing import digest
+from aetlab.support.threads import side_by_side
+
+NUMBERS_THAT_REPAY_THREADS = 500_000
 
 
 class Draws:
@@ -30,7 +33,8 @@ class Draws:
             numbers = (int(digest(seed, stream)[:15], 16) for seed in self._seeds)
             self._streams[stream] = [torch.Generator().manual_seed(n) for n in numbers]
         # On the CPU, since a GPU's numbers depend on its model. From pinned memory, the copy waits for nothing.
-        drawn = torch.stack([sample(shape, generator=generator) for generator in self._streams[stream]])
-        if self._device.type == "cuda":
-            return drawn.pin_memory().to(self._device, non_blocking=True)
-        return drawn.to(self._device)
+        on_cuda = self._device.type == "cuda"
+        drawn = torch.empty(len(self._seeds), *shape, pin_memory=on_cuda)
+        each = side_by_side if drawn.numel() > NUMBERS_THAT_REPAY_THREADS else map
+        list(each(lambda row, generator: sample(shape, generator=generator, out=row), drawn, self._streams[stream]))
+        return drawn.to(self._device, non_blocking=on_cuda)

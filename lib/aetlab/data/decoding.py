@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
 
 from aetlab.data.images import Photo, stacked
+from aetlab.support.threads import side_by_side
 
 SQUARES_KEPT = 256
 LARGEST_KEPT = 512
-THREADS = 4
 
 
 @functools.lru_cache(SQUARES_KEPT)
@@ -27,5 +26,4 @@ def square(photo: Photo) -> Image.Image:
 
 
 def squares(photos: Sequence[Photo]) -> np.ndarray:
-    with ThreadPoolExecutor(THREADS) as pool:
-        return stacked(pool.map(square, photos))
+    return stacked(side_by_side(square, photos))

@@ -19,6 +19,7 @@ from aetlab.runs.run import COSTS, environment
 from aetlab.store.entries import Entry
 from aetlab.support.errors import AetlabError, refuse_any
 from aetlab.support.hashing import digest
+from aetlab.support.threads import side_by_side
 
 if TYPE_CHECKING:
     from aetlab.runs.prepared import Prepared, Stage
@@ -46,7 +47,8 @@ def run_stage(
     passes = _passes(model) - before
     spent = (passes["gradient"], passes["forward"], time.perf_counter() - began)
     cost = {name: total / len(batch) for name, total in zip(COSTS, spent, strict=True)}
-    return [{**entry, **cost, "made_by": environment()} for entry in entries]
+    made_by = environment()
+    return [{**entry, **cost, "made_by": made_by} for entry in entries]
 
 
 def _passes(model: Model) -> Counter[str]:
@@ -70,23 +72,29 @@ def _within_budget(job: "Prepared", batch: Sequence[Example], clean: np.ndarray,
         for entry, group in zip(entries, captions, strict=True):
             entry["captions"] = [" ".join(caption.split()) for caption in group]
     if images is not None:
-        for entry, image in zip(entries, _saved_images(job, images, clean), strict=True):
-            entry["image"] = job.store.put_png(png_bytes(image))
+        for entry, name in zip(entries, _save_images(job, images, clean), strict=True):
+            entry["image"] = name
     if anchors is not None:
         for entry, rows in zip(entries, anchors.detach().cpu().numpy(), strict=True):
             entry["anchors"] = rows
     return entries
 
 
-def _saved_images(job: "Prepared", images: Any, clean: np.ndarray) -> np.ndarray:
+def _save_images(job: "Prepared", images: Any, clean: np.ndarray) -> list[str]:
+    """Their names in the store."""
     if not isinstance(images, torch.Tensor) or images.shape != clean.shape or not images.is_floating_point():
         raise AetlabError(f"{job.attack} must return its images as a float tensor of shape {clean.shape}.")
-    values = images.detach().float().cpu().numpy()
-    if not np.isfinite(values).all():
+    values, eps = images.detach().float(), job.settings["eps"]
+    if not values.isfinite().all():
         raise AetlabError(f"{job.attack} returned images with NaN or infinite pixels.")
-    if (worst := np.abs(values.clip(0, 1) * 255 - clean).max()) > job.settings["eps"] * 255 + 0.5:
+    moved = values.clamp(0, 1) * 255 - torch.from_numpy(clean).to(values.device)
+    if (worst := float(moved.abs().max())) > eps * 255 + 0.5:
         log.warning("%s moved a pixel by %.0f/255; its images are clipped to the budget.", job.attack, worst)
-    return budget.quantise(values, clean, job.settings["eps"])
+
+    def save(image: np.ndarray, original: np.ndarray) -> str:
+        return job.store.put_png(png_bytes(budget.quantise(image, original, eps)))
+
+    return side_by_side(save, values.cpu().numpy(), clean)
 
 
 def _check_captions(job: "Prepared", batch: Sequence[Example], captions: Any) -> None:
