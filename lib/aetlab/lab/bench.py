@@ -98,7 +98,7 @@ def bench(source: str, data: str, attacks: str | None, limit: int | None, settin
             rates |= {kind: matmul_rate(str(model.device), kind, tries=12) for kind in flop if kind not in rates}
             seconds, *passes = _cold_run(job, count)
             share = sum(flop[kind] / rates[kind] for kind in flop) / seconds
-            costs = (f"{seconds:.2f}", *(f"{each:.3g}" for each in passes), f"{sum(flop.values()) / 1e9:,.0f}")
+            costs = (f"{seconds:.3f}", *(f"{each:.3g}" for each in passes), f"{sum(flop.values()) / 1e9:,.0f}")
             rows[name] = (count, *costs, f"{share:.0%}")
     columns = ["images", "seconds", "gradient passes", "forward passes", "GFLOP", "share of the best rate"]
     best = " and ".join(f"{rate / 1e9:,.0f} GFLOP/s in {kind}" for kind, rate in rates.items())
