@@ -68,8 +68,9 @@ pins: $(READY)
 		$(BIN)/pip list --format=freeze --exclude aetlab --exclude pip; } > constraints.txt
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aetlab needs Python 3.11 or later: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "aetlab needs Python 3.15 or later: make PYTHON=python3.15")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 15) and "$(VENV) has a Python older than 3.15. Delete it, and run make again.")'
 	$(BIN)/pip install --quiet $(if $(PINS),--constraint $(PINS)) --editable ".[dev]" || { \
 		echo "If a pinned package has no build for this Python or system, see 'Another torch' in docs/scale.md." >&2; exit 1; }
 	touch $@

@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.15
   - make
   - openjdk=11  # For the caption metrics. SPICE does not run on Java 15 or later.
   - pip

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from aetlab.cli import main
+from aetlab.support import places
 
 ATTACK = "attack demo --source tiny-clip --limit 4 --attack"
 
@@ -119,6 +120,12 @@ def test_changed_data_is_noticed(photos, capsys):
     (photos / "test.json").write_text((photos / "test.json").read_text().replace("rocket", "tower"))
     assert main("evaluate run --targets tiny-clip".split()) == 2
     assert "has changed since the attack" in capsys.readouterr().err
+
+
+def test_comparing_saved_scores_loads_no_torch():
+    folders = [str(places.shipped("docs") / "peers" / name) for name in ("swift", "att")]
+    code = f"import sys; from aetlab.cli import main; print(main({['compare', *folders]}), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("0 False\n")
 
 
 def test_bench_reports_passes(capsys):

@@ -16,7 +16,7 @@ from aetlab.models.fast.layers import fast_layers
 from aetlab.models.fast.undrawn import Undrawn
 
 x86 = pytest.mark.skipif(not hardware.cpu_has("avx2"), reason="oneDNN's routes are for x86")
-LAYERS = 6 if layers.CAN_LOOK_WITHIN else 4  # Of a `Transformer`, that are caught.
+LAYERS = 6  # Of a `Transformer`, that are caught.
 
 
 class Operators(TorchDispatchMode):
@@ -152,7 +152,7 @@ def test_transforms_checkpoints_and_second_derivatives_still_work(network):
     expected = derivatives()
     with fast_layers("backward"):
         found = derivatives()
-    assert max(map(error, found, expected)) < 0.03
+    assert max(map(error, found, expected, strict=True)) < 0.03
 
 
 @x86
@@ -162,7 +162,9 @@ def test_any_shape_may_be_changed_in_place_afterwards(shape, network):
     inputs = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     expected = both_passes(lambda each: small(each).view(-1, 128), inputs)
     with fast_layers("backward"):
-        assert max(map(error, both_passes(lambda each: small(each).view(-1, 128), inputs), expected)) < 0.03
+        assert (
+            max(map(error, both_passes(lambda each: small(each).view(-1, 128), inputs), expected, strict=True)) < 0.03
+        )
 
 
 def test_a_module_may_autocast_for_itself(network):

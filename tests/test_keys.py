@@ -26,7 +26,10 @@ def rise(run):
     return int(np.median(pixels([pair.photo]).astype(int) - pixels([run.clean_photo(pair)])))
 
 
-@pytest.mark.parametrize("where", ["import knob\ndef push(m, x, c):", "def push(m, x, c):\n    import knob"])
+@pytest.mark.parametrize(
+    "where",
+    ["import knob\ndef push(m, x, c):", "lazy import knob\ndef push(m, x, c):", "def push(m, x, c):\n    import knob"],
+)
 def test_a_helper_that_is_edited_while_the_kernel_runs(where, attack, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -38,6 +41,26 @@ def test_a_helper_that_is_edited_while_the_kernel_runs(where, attack, tmp_path, 
     assert rise(attack(cell["push"])) == 1
     importlib.reload(sys.modules["knob"])  # As a restart would.
     assert rise(attack(cell["push"])) == 5
+
+
+def test_annotations_and_lazy_imports_do_not_keep_work_from_being_found(attack):
+    cell = """
+from typing import NamedTuple
+lazy from operator import add
+
+class Rise(NamedTuple):
+    levels: int
+
+def push(model: OnlyForTypeCheckers, images, captions):
+    model.encode_image(images)
+    return add(images, Rise(2).levels / 255)
+"""
+    passes = aetlab.load_model("tiny-clip").passes
+    passes.clear()
+    for _ in range(2):
+        exec(cell, variables := {"__name__": "__main__"})
+        assert rise(attack(variables["push"], limit=1)) == 2
+    assert passes["forward"] == 1
 
 
 def test_a_picture_or_an_attribute_that_an_attack_reads(attack):

@@ -154,7 +154,7 @@ def test_albef_matches_transformers_own_layers():
         torch.testing.assert_close(logit, model.itm_head(fused[0, 0])[1], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("layout", ["bare", "nested", "bert", "old format"])
+@pytest.mark.parametrize("layout", ["bare", "nested", "bert"])
 def test_albef_checkpoint_layouts(layout, tmp_path):
     model = copy.deepcopy(aetlab.load_model("tiny-albef").module)
     weights = randomised(copy.deepcopy(model)).state_dict()
@@ -172,9 +172,16 @@ def test_albef_checkpoint_layouts(layout, tmp_path):
     ]
     stored |= dict.fromkeys(unused, torch.zeros(1))
     content = stored if layout == "bare" else {"model": stored, "epoch": 9, "config": {"k_test": 128}}
-    torch.save(content, tmp_path / "a.pth", _use_new_zipfile_serialization=layout != "old format")
+    torch.save(content, tmp_path / "a.pth")
     model.load_checkpoint(tmp_path / "a.pth")
     torch.testing.assert_close(model.state_dict(), weights)
+
+
+def test_a_checkpoint_that_only_pickle_could_read_is_refused_with_the_way_out(tmp_path):
+    model = copy.deepcopy(aetlab.load_model("tiny-albef").module)
+    torch.save(model.state_dict(), tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    with pytest.raises(AetlabError, match=r"a\.pth .* before 1\.6.*torch\.save"):
+        model.load_checkpoint(tmp_path / "a.pth")
 
 
 def test_a_checkpoint_without_projections_grounds_and_does_nothing_else(tmp_path):

@@ -89,7 +89,8 @@ def test_all_the_code_that_an_attack_runs_reaches_a_key(name, attack):
     # These choose settings, which are in the key as values.
     ours = {code for code in ours if not code.co_filename.endswith(("recipes.py", "choosing.py", "settings.py"))}
     ours = {code for code in ours if not code.co_qualname.startswith("Normalise")}  # A loader's, known by its source.
-    ours = {code for code in ours if "<" not in code.co_qualname and code.co_name != "__fingerprint__"}
+    ours = {code for code in ours if "<" not in code.co_qualname}
+    ours = {code for code in ours if code.co_name not in ("__fingerprint__", "__annotate__")}
     functions = [each for each in gc.get_objects() if type(each) is FunctionType and each.__code__ in ours]
     assert len(functions) > 15
     for function in functions:

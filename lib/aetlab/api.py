@@ -14,28 +14,28 @@ import pandas as pd
 from aetlab.attacks.choosing import attack_name, configured
 from aetlab.attacks.recipes import AttackLike
 from aetlab.attacks.settings import listed
-from aetlab.compute.executor import executor
 from aetlab.data.defences import parse_defence
 from aetlab.data.labels import checked_templates, given_classes
-from aetlab.models.loading import ModelLike, model_for
-from aetlab.models.model import Model
 from aetlab.report import saved
 from aetlab.report.agreement import agreement
 from aetlab.report.evaluation import Evaluation, headline
 from aetlab.report.tables import Table
-from aetlab.runs.craft import craft
-from aetlab.runs.folder import check_out, holding, still_holds, write_run
 from aetlab.runs.job import DataLike, Job
-from aetlab.runs.prepared import Prepared
-from aetlab.runs.reading import read_run
 from aetlab.runs.run import COSTS, FORMAT, Pair, Run, environment
-from aetlab.scoring.score import Scoring, score
 from aetlab.stats.measures import standard_metrics
 from aetlab.stats.metrics import differences
 from aetlab.store.entries import Store
 from aetlab.support.errors import AetlabError, unknown
 from aetlab.support.hashing import digest
 from aetlab.support.interrupts import finishing_imports
+lazy from aetlab.compute.executor import executor
+lazy from aetlab.models.loading import ModelLike, model_for
+lazy from aetlab.models.model import Model
+lazy from aetlab.runs.craft import craft
+lazy from aetlab.runs.folder import check_out, holding, still_holds, write_run
+lazy from aetlab.runs.prepared import Prepared
+lazy from aetlab.runs.reading import read_run
+lazy from aetlab.scoring.score import Scoring, score
 
 Names = str | Path | Sequence[str] | None
 Scored = Evaluation | str | Path

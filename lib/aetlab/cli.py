@@ -10,6 +10,18 @@ from typing import Any
 import aetlab
 from aetlab.models.names import NAMED, OTHER_NAMES, member_names
 from aetlab.support.errors import AetlabError, refuse_any
+lazy from aetlab.api import run_job
+lazy from aetlab.attacks.choosing import configured
+lazy from aetlab.data import samples
+lazy from aetlab.data.labels import checked_templates, given_classes
+lazy from aetlab.lab.bench import bench, bench_generation
+lazy from aetlab.lab.project import init
+lazy from aetlab.lab.reproduce import validate
+lazy from aetlab.report import saved
+lazy from aetlab.report.agreement import NothingToCompare
+lazy from aetlab.runs.job import Job
+lazy from aetlab.store.entries import Store
+lazy from aetlab.support.yaml_text import parse_yaml
 
 DISAGREES = 1  # The exit code. Bad input has 2.
 MODELS = f"{', '.join(NAMED)}, {OTHER_NAMES}"
@@ -111,8 +123,6 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _settings(assignments: Sequence[str]) -> dict[str, Any]:
-    from aetlab.support.yaml_text import parse_yaml
-
     settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -134,17 +144,11 @@ def _need_folders(*names: str) -> None:
 
 
 def _attack(workers: int | None, scheduler: str | None, out: str, batch_size: int | None, **options: Any) -> None:
-    from aetlab.attacks.choosing import configured
-    from aetlab.data.labels import checked_templates, given_classes
-    from aetlab.runs.job import Job
-
     recipe = configured(options.pop("attack"), _settings(options.pop("set")))
     member_names(options["source"])
     options["classes"] = given_classes(options["classes"])
     options["templates"] = checked_templates(options["templates"])
     options["data"] = aetlab.load_data(options["data"], options["images"])
-
-    from aetlab.api import run_job
 
     with aetlab.cluster(workers, scheduler):
         run = run_job(Job(recipe=recipe, **options), out, batch_size)
@@ -172,9 +176,6 @@ def _reproduce(**options: Any) -> int:
     print(f"The report is {folder / 'index.html'}")
     if options["replay"]:
         return 0
-    from aetlab.report import saved
-    from aetlab.report.agreement import NothingToCompare
-
     try:
         return _compare(folder) if saved.notebooks_in(folder / saved.SCORES) else 0
     except NothingToCompare as reason:
@@ -183,27 +184,19 @@ def _reproduce(**options: Any) -> int:
 
 
 def _validate(**options: Any) -> None:
-    from aetlab.lab.reproduce import validate
-
     validate(**options)
 
 
 def _init(folder: str) -> None:
-    from aetlab.lab.project import init
-
     print(f"In {init(folder)}, `aetlab reproduce` runs your copies, and `jupyter lab` opens them.")
 
 
 def _prepare(name: str, annotations: str, images: str, data: str | None) -> None:
-    from aetlab.data import samples
-
     folder = samples.prepare(name, annotations, images, data)
     print(f"Wrote {folder}. {samples.likeness(name, *samples.loaded(name, folder))}")
 
 
 def _store(clear: bool) -> None:
-    from aetlab.store.entries import Store
-
     store = Store()
     sizes = store.sizes()
     sizes["all"] = (sum(files for files, _ in sizes.values()), sum(size for _, size in sizes.values()))
@@ -220,8 +213,6 @@ def _store(clear: bool) -> None:
 def _bench(describer: str | None, **options: Any) -> None:
     member_names(describer or options["source"])
     settings = _settings(options.pop("set"))
-
-    from aetlab.lab.bench import bench, bench_generation
 
     if describer:
         print(bench_generation(describer, options["data"], options["limit"]))

@@ -1,5 +1,6 @@
 """From a name or a user's function, and their settings, to a checked recipe. Settings are checked here alone."""
 
+import annotationlib
 import functools
 import importlib
 import inspect
@@ -56,14 +57,19 @@ def import_function(path: AttackLike) -> Callable[..., Any]:
         raise AetlabError(f"Cannot import the attack '{path}': {error}.") from None
 
 
+def _parameters(function: Callable[..., Any]) -> list[tuple[str, inspect.Parameter]]:
+    """Its annotations are left unread, since they may name what only a type checker imports."""
+    return list(inspect.signature(function, annotation_format=annotationlib.Format.STRING).parameters.items())
+
+
 def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """What a stage takes after (model, images, captions)."""
-    return dict(list(inspect.signature(function).parameters.items())[3:])
+    return dict(_parameters(function)[3:])
 
 
 def _own(attack: AttackLike) -> Recipe:
     function = import_function(attack)
-    if not callable(function) or len(inspect.signature(function).parameters) < 3:
+    if not callable(function) or len(_parameters(function)) < 3:
         raise AetlabError(f"The attack '{attack_name(attack)}' must be a function of (model, images, captions).")
     settings: dict[str, Any] = {"eps": None, "substitutes": "aligned", **HARNESS}
     for name, parameter in keywords(function).items():

@@ -29,12 +29,12 @@ class Recipe:
     white_box: bool = False  # It stops at an image once that is broken, so its passes are at most those planned.
     keeps: tuple[str, ...] = ()  # Settings that a notebook's shared parameters do not reach.
     chosen: tuple[str, ...] = ()  # Settings that a user asked for, which it must therefore have.
-    for_classifiers: "Recipe | None" = None  # The other form of an attack that does both tasks.
+    for_classifiers: Recipe | None = None  # The other form of an attack that does both tasks.
 
-    def but(self, **settings: Any) -> "Recipe":
+    def but(self, **settings: Any) -> Recipe:
         return replace(self, settings={**self.settings, **settings})
 
-    def for_task(self, task: str | None) -> "Recipe":
+    def for_task(self, task: str | None) -> Recipe:
         """The form for that task, if it has two."""
         form = self.for_classifiers if task == "classification" and self.for_classifiers else self
         for key in form.chosen:

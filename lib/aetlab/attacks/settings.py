@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -12,14 +12,12 @@ from aetlab.data.defences import parse_defence
 from aetlab.models.names import parse_model_name
 from aetlab.support.errors import AetlabError, unknown
 
-Checked = TypeVar("Checked", bound=BaseModel)
-
 
 def _number(value: Any) -> float:
     try:
         numerator, divided, denominator = str(value).partition("/")
         return float(Fraction(numerator) / Fraction(denominator if divided else 1))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError("write a number with a decimal point, or a fraction such as 8/255") from None
 
 
@@ -132,7 +130,7 @@ def _brief(value: object) -> str:
     return textwrap.shorten(repr(value), 200)
 
 
-def validated(schema: type[Checked], values: Mapping[str, Any], where: str) -> Checked:
+def validated[Checked: BaseModel](schema: type[Checked], values: Mapping[str, Any], where: str) -> Checked:
     """Check values against a schema, with every problem and its fix in one message."""
     try:
         return schema.model_validate(dict(values))

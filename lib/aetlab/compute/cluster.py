@@ -13,7 +13,7 @@ import dask
 import distributed
 import torch
 
-from aetlab.compute.executor import Item, Loop, Work, chunks
+from aetlab.compute.executor import Loop, Work, chunks
 from aetlab.models.fast.hardware import default_device
 from aetlab.store.entries import Store
 from aetlab.support import places
@@ -56,7 +56,7 @@ def _software() -> object:
     return source_digest(".".join(file.parts) for file in files), versions()
 
 
-def _finish(work: Work[Item], items: Sequence[Item]) -> int:
+def _finish[Item](work: Work[Item], items: Sequence[Item]) -> int:
     return sum(work(items))
 
 
@@ -103,16 +103,16 @@ class Cluster(Loop):
             raise AetlabError(f"The workers have {threads} threads each. Start them with --nthreads 1.")
         return device
 
-    def call(self, function: Callable[[], Item]) -> Item:
+    def call[Item](self, function: Callable[[], Item]) -> Item:
         return next(self._results([function]))
 
-    def share_out(self, work: Work[Item], items: Sequence[Item], most_per_task: int) -> Iterator[int]:
+    def share_out[Item](self, work: Work[Item], items: Sequence[Item], most_per_task: int) -> Iterator[int]:
         if items:
             even_share = -(-len(items) // (TASKS_PER_WORKER * max(1, len(self._client.nthreads()))))
             parts = chunks(items, min(most_per_task, even_share))
             yield from self._results([functools.partial(_finish, work, part) for part in parts])
 
-    def _results(self, tasks: Sequence[Callable[[], Item]]) -> Iterator[Item]:
+    def _results[Item](self, tasks: Sequence[Callable[[], Item]]) -> Iterator[Item]:
         """Dask gives a dead worker's task to another, which finds its finished part in the store."""
         futures = [self._client.submit(_on_device, self.device_type, task, pure=False) for task in tasks]
         try:
@@ -124,7 +124,7 @@ class Cluster(Loop):
             self._client.cancel(futures)
 
 
-def _on_device(device_type: str, task: Callable[[], Item]) -> Item:
+def _on_device[Item](device_type: str, task: Callable[[], Item]) -> Item:
     if Loop().device_type != device_type:
         raise AetlabError(f"One worker runs on {Loop().device_type} and another on {device_type}. Use one kind.")
     if THREADS in os.environ:

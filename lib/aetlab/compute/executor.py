@@ -3,17 +3,16 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from aetlab.models.fast.hardware import default_device
 from aetlab.support.errors import AetlabError
 
-Item = TypeVar("Item")
 # Takes some items, and yields how many it has finished as it goes.
-Work = Callable[[Sequence[Item]], Iterator[int]]
+type Work[Item] = Callable[[Sequence[Item]], Iterator[int]]
 
 
-def chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+def chunks[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
@@ -22,10 +21,10 @@ class Loop:
     def device_type(self) -> str:
         return default_device().partition(":")[0]
 
-    def call(self, function: Callable[[], Item]) -> Item:
+    def call[Item](self, function: Callable[[], Item]) -> Item:
         return function()
 
-    def share_out(self, work: Work[Item], items: Sequence[Item], most_per_task: int) -> Iterator[int]:
+    def share_out[Item](self, work: Work[Item], items: Sequence[Item], most_per_task: int) -> Iterator[int]:
         """Do the work on every item, yielding progress."""
         yield from work(items) if items else ()
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from aetlab.compute.executor import Item, Work, executor
+from aetlab.compute.executor import Work, executor
 from aetlab.store.entries import Entry, Store
 from aetlab.support.progress import progress
 
 
-def fill(
+def fill[Item](
     store: Store,
     kind: str,
     wanted: Mapping[str, Item],

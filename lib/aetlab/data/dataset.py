@@ -50,7 +50,7 @@ class Dataset:
     def captions(self) -> list[str]:
         return [caption for example in self.examples for caption in example.captions]
 
-    def for_task(self, task: str) -> "Dataset":
+    def for_task(self, task: str) -> Dataset:
         """The examples that the task can use. Only the embedded set may label some and not others."""
         retrieval = task == "retrieval"
         usable = tuple(e for e in self.examples if (e.captions if retrieval else e.label is not None))

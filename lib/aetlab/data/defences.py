@@ -32,7 +32,7 @@ def parse_defence(name: str) -> Defence:
         least, most = STRENGTHS[kind.strip()]
         if least <= float(strength) <= most:
             return Defence(kind.strip(), float(strength))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     known = ", ".join(f"{kind}:{least:g} to {most:g}" for kind, (least, most) in STRENGTHS.items())
     raise AetlabError(f"Unknown defence '{name}'. Choose from {known}, as in jpeg:75.")

@@ -1,7 +1,7 @@
 """The demo set: regions of photographs that ship inside scikit-image and scikit-learn."""
 
 import functools
-import importlib.util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,16 @@ def annotations() -> dict[str, Any]:
     return yaml.safe_load(read_text(Path(__file__).with_suffix(".yaml")))
 
 
+@functools.cache
+def _pictures_in(distribution: str) -> dict[str, Path]:
+    """By its list of files, since importing it would take a second, and its releases move their folder."""
+    files = metadata.files(distribution) or ()
+    return {file.name: Path(file.locate()) for file in files if file.suffix in (".jpg", ".png")}
+
+
 def _shipped_file(name: str) -> Path:
-    package, _, inside = name.partition("/")
-    spec = importlib.util.find_spec(package)  # Importing the package would take a second.
-    assert spec and spec.origin, f"{package} is a dependency"
-    return Path(spec.origin).parent / inside
+    distribution, file = name.split("/")
+    return _pictures_in(distribution)[file]
 
 
 @functools.cache

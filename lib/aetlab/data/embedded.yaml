@@ -1,22 +1,22 @@
 # Captions, ImageNet classes and referring expressions are model-labelled.
 # Boxes are (left, top, right, bottom) in the pixels of the whole photograph.
 photos:
-  astronaut: {file: skimage/data/astronaut.png, credit: "NASA, public domain"}
-  brick: {file: skimage/data/brick.png, credit: "CC0Textures, CC0"}
-  camera: {file: skimage/data/camera.png, credit: "Lav Varshney, CC0"}
-  cat: {file: skimage/data/chelsea.png, credit: "Stefan van der Walt, CC0"}
-  china: {file: sklearn/datasets/images/china.jpg, credit: "danielbuechele on Flickr, CC BY 2.0"}
-  coffee: {file: skimage/data/coffee.png, credit: "Rachel Michetti, CC0"}
-  coins: {file: skimage/data/coins.png, credit: "Brooklyn Museum, no known restrictions"}
-  flower: {file: sklearn/datasets/images/flower.jpg, credit: "vultilion on Flickr, CC BY 2.0"}
-  grass: {file: skimage/data/grass.png, credit: "via scikit-image, CC0"}
-  gravel: {file: skimage/data/gravel.png, credit: "CC0Textures, CC0"}
-  hubble: {file: skimage/data/hubble_deep_field.jpg, credit: "NASA, public domain"}
-  motorcycle: {file: skimage/data/motorcycle_left.png, credit: "Middlebury 2014 stereo data, via scikit-image"}
-  retina: {file: skimage/data/retina.jpg, credit: "Mikael Häggström, CC0"}
-  rocket: {file: skimage/data/rocket.jpg, credit: "SpaceX, public domain"}
-  text: {file: skimage/data/text.png, credit: "via scikit-image, public domain"}
-  tissue: {file: skimage/data/ihc.png, credit: "via scikit-image, no known restrictions"}
+  astronaut: {file: scikit-image/astronaut.png, credit: "NASA, public domain"}
+  brick: {file: scikit-image/brick.png, credit: "CC0Textures, CC0"}
+  camera: {file: scikit-image/camera.png, credit: "Lav Varshney, CC0"}
+  cat: {file: scikit-image/chelsea.png, credit: "Stefan van der Walt, CC0"}
+  china: {file: scikit-learn/china.jpg, credit: "danielbuechele on Flickr, CC BY 2.0"}
+  coffee: {file: scikit-image/coffee.png, credit: "Rachel Michetti, CC0"}
+  coins: {file: scikit-image/coins.png, credit: "Brooklyn Museum, no known restrictions"}
+  flower: {file: scikit-learn/flower.jpg, credit: "vultilion on Flickr, CC BY 2.0"}
+  grass: {file: scikit-image/grass.png, credit: "via scikit-image, CC0"}
+  gravel: {file: scikit-image/gravel.png, credit: "CC0Textures, CC0"}
+  hubble: {file: scikit-image/hubble_deep_field.jpg, credit: "NASA, public domain"}
+  motorcycle: {file: scikit-image/motorcycle_left.png, credit: "Middlebury 2014 stereo data, via scikit-image"}
+  retina: {file: scikit-image/retina.jpg, credit: "Mikael Häggström, CC0"}
+  rocket: {file: scikit-image/rocket.jpg, credit: "SpaceX, public domain"}
+  text: {file: scikit-image/text.png, credit: "via scikit-image, public domain"}
+  tissue: {file: scikit-image/ihc.png, credit: "via scikit-image, no known restrictions"}
 
 regions:
   cat:

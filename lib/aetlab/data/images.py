@@ -84,7 +84,7 @@ class Photo:
     reading: str = viewing.UNMANAGED  # Any other only where it gives this file other pixels.
 
     @classmethod
-    def checked(cls, path: Path, reading: str = viewing.VIEWER) -> "Photo":
+    def checked(cls, path: Path, reading: str = viewing.VIEWER) -> Photo:
         try:
             now = path.stat()
         except OSError as error:
@@ -93,7 +93,7 @@ class Photo:
 
     @classmethod
     @functools.lru_cache(PHOTOS_REMEMBERED)  # Every sweep reads its data afresh, and few photos will have changed.
-    def _checked(cls, path: Path, reading: str, *_changes_with: int) -> "Photo":
+    def _checked(cls, path: Path, reading: str, *_changes_with: int) -> Photo:
         try:
             with Image.open(path, formats=FORMATS) as image:
                 width, height = image.size
@@ -110,13 +110,13 @@ class Photo:
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise AetlabError(f"cannot be read as an image: {error}") from None
 
-    def region(self, box: tuple[int, int, int, int]) -> "Photo":
+    def region(self, box: tuple[int, int, int, int]) -> Photo:
         return Photo(self.path, digest(self.digest, box), (box[2] - box[0], box[3] - box[1]), box, (), self.reading)
 
-    def framed(self, frame: Frame) -> "Photo":
+    def framed(self, frame: Frame) -> Photo:
         return self if frame.keeps(self.size) else replace(self.through(frame), size=(frame.size, frame.size))
 
-    def through(self, change: Callable[[Image.Image], Image.Image]) -> "Photo":
+    def through(self, change: Callable[[Image.Image], Image.Image]) -> Photo:
         """After a change that its attributes determine."""
         return replace(self, digest=digest(self.digest, vars(change)), changes=(*self.changes, change))
 

@@ -68,7 +68,7 @@ def _unpacked(value: Any) -> list[Any]:
             try:
                 value = parse(value)
                 break
-            except (ValueError, SyntaxError, RecursionError, MemoryError):
+            except ValueError, SyntaxError, RecursionError, MemoryError:
                 continue
     items = value if isinstance(value, list) else [value]
     return [item.get("raw", item.get("caption")) if isinstance(item, dict) else item for item in items]

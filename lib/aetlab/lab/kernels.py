@@ -15,7 +15,8 @@ from jupyter_core.utils import run_sync
 from aetlab.support.progress import TEXT_ONLY
 
 # The slow imports, of which the garbage collector would take a quarter. They leave no name in the notebook.
-_PRELUDE = "import gc; gc.disable(); import {}; gc.freeze(); gc.enable()"
+# Triton would report whatever is still frozen at exit as a leak.
+_PRELUDE = "import atexit, gc; gc.disable(); import {}; gc.freeze(); gc.enable(); atexit.register(gc.unfreeze)"
 FOR_A_RUN, FOR_A_REPLAY = "seaborn, open_clip, transformers.modeling_utils", "seaborn, aetlab.lab.study"
 _OPTIONS = ("--log-level=CRITICAL", "--HistoryManager.hist_file=:memory:")
 
@@ -48,7 +49,7 @@ class Kernel(AsyncKernelManager):
         self._undo.close()
 
 
-def kernels(out: Path, profile: str, count: int) -> Generator[Kernel, None, None]:
+def kernels(out: Path, profile: str, count: int) -> Generator[Kernel]:
     """Each imports its libraries while the one before it is at work."""
     with contextlib.ExitStack() as stack:
         started = (stack.enter_context(contextlib.closing(Kernel(out, profile))) for _ in range(count))

@@ -13,6 +13,7 @@ from aetlab.support import places
 from aetlab.support.errors import AetlabError, unknown
 from aetlab.support.files import read_json, read_text
 from aetlab.support.yaml_text import parse_yaml
+lazy from aetlab.report import saved
 
 OVERVIEW = "00_overview"  # It gathers the others' verdicts, and so runs last.
 
@@ -85,8 +86,6 @@ def _wanted(only: str | Sequence[str] | None, available: dict[str, Path]) -> set
 
 def load_replay(report: str | Path, only: str | Sequence[str] | None = None) -> tuple[str, list[Notebook]]:
     """The profile's name, and the notebooks that have saved scores, with the parameters that made those."""
-    from aetlab.report import saved
-
     folder, available, notebooks = saved.find(report), _available(), []
     wanted = _wanted(only, available) - {OVERVIEW} if only else available.keys() & saved.notebooks_in(folder)
     for name in sorted(wanted):

@@ -13,6 +13,11 @@ from pathlib import Path
 from aetlab.lab.profiles import OVERVIEW, Notebook, load_profile, load_replay
 from aetlab.support import places
 from aetlab.support.errors import AetlabError, refuse_any
+lazy from aetlab.compute.executor import cluster
+lazy from aetlab.lab.kernels import FOR_A_REPLAY, Kernel, kernels
+lazy from aetlab.lab.pages import write_index
+lazy from aetlab.lab.plan import Plan
+lazy from aetlab.lab.render import render
 
 REPLAYS_AT_ONCE = 4
 Only = str | Sequence[str] | None
@@ -55,12 +60,6 @@ def reproduce(
         notebooks += load_profile(profile, OVERVIEW)[1]
 
     with _data_folder(data):
-        from aetlab.compute.executor import cluster
-        from aetlab.lab.kernels import kernels
-        from aetlab.lab.pages import write_index
-        from aetlab.lab.plan import Plan
-        from aetlab.lab.render import render
-
         plan = Plan(notebooks)
         print(f"Plan of profile {name}\n{plan.describe()}", flush=True)
         if plan_only:
@@ -87,10 +86,6 @@ def _out_folder(out: str | Path | None, name: str) -> Path:
 
 
 def _replay(report: str | Path, only: Only, out: str | Path | None) -> Path:
-    from aetlab.lab.kernels import FOR_A_REPLAY, Kernel
-    from aetlab.lab.pages import write_index
-    from aetlab.lab.render import render
-
     name, notebooks = load_replay(report, only)
     folder, studies = _out_folder(out, f"{name}-replay"), [each for each in notebooks if each.name != OVERVIEW]
     print(f"Replaying {', '.join(each.name for each in studies)} from the saved scores of {report}", flush=True)

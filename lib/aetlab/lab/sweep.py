@@ -37,7 +37,8 @@ class Scored(NamedTuple):
 
     def labelled(self) -> pd.DataFrame:
         """The words are added last, so that changing them costs no run."""
-        labels = pd.DataFrame(map(_labels, self.requests, self.made)).iloc[self.rows["job"]].set_axis(self.rows.index)
+        by_job = pd.DataFrame(map(_labels, self.requests, self.made, strict=True))
+        labels = by_job.iloc[self.rows["job"]].set_axis(self.rows.index)
         if "variant" in self.rows:  # The clean rows have a name of their own.
             is_clean = self.rows["variant"].str.startswith(downstream.NO_ATTACK)
             labels["variant"] = labels["variant"].mask(is_clean, self.rows["variant"])

@@ -69,9 +69,14 @@ class Albef(Reranker):
 
     def load_checkpoint(self, path: Path) -> None:
         """Strictly: upstream's `strict=False` would leave a missing weight random."""
+        if not zipfile.is_zipfile(path):
+            raise AetlabError(
+                f"{path} is damaged, or is in the format of torch before 1.6, which cannot be read safely. "
+                "If you trust it, load it yourself and write it again with torch.save."
+            )
         try:
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        except (pickle.UnpicklingError, RuntimeError, EOFError):
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except pickle.UnpicklingError, RuntimeError, EOFError:
             raise AetlabError(
                 f"{path} is damaged, or holds pickled objects besides tensors, which are never loaded."
             ) from None

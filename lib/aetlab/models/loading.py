@@ -77,7 +77,7 @@ def _named(name: str, located: Located, weights: str, _device: str) -> Model:
     def build() -> nn.Module:
         try:
             return importlib.import_module(loader).build(*located.arguments)
-        except (AetlabError, MemoryError):
+        except AetlabError, MemoryError:
             raise
         except Exception as error:  # A damaged or foreign file fails in its own way in each library.
             raise AetlabError(f"Cannot load model '{name}': {first_line(error)}") from error

@@ -4,10 +4,6 @@ import ctypes
 import functools
 import platform
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @functools.cache
@@ -24,7 +20,7 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return "out of memory" in str(error)  # Apple's backend has no class for it.
 
 
-def in_parts(run: Callable[[list[Item]], Iterable[Result]], items: list[Item], size: int) -> list[Result]:
+def in_parts[Item, Result](run: Callable[[list[Item]], Iterable[Result]], items: list[Item], size: int) -> list[Result]:
     """A result for each item, from passes of `size` items, or of fewer once memory has run out."""
     results: list[Result] = []
     while part := items[len(results) : len(results) + size]:

@@ -54,7 +54,7 @@ class Model:
         loader: str | None,
         build: Callable[[], nn.Module],
         origin: dict[str, Any],
-        again: tuple[Callable[..., "Model"], tuple[Any, ...]],
+        again: tuple[Callable[..., Model], tuple[Any, ...]],
     ) -> None:
         self.name, self._loader, self.origin = name, loader, origin
         self.device = torch.device(default_device())
@@ -63,7 +63,7 @@ class Model:
         self._remembered: dict[tuple[str, str], Tensor] = {}
         self._precision, self._compile = "float32", False
 
-    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
         """A worker is sent the way to load this model, and then keeps it loaded."""
         return self._again
 
@@ -126,7 +126,7 @@ class Model:
         return self._build().float().eval().requires_grad_(False).to(self.device)
 
     @property
-    def members(self) -> tuple["Model", ...]:
+    def members(self) -> tuple[Model, ...]:
         """Itself, unless it is an ensemble."""
         return (self,)
 

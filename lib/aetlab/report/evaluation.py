@@ -69,7 +69,7 @@ class Evaluation:
             write_csv(frame, folder / f"{name}.csv")
         write_whole(folder / "evaluation.json", json.dumps(whole.record, indent=2) + "\n")
 
-    def _joined_to(self, earlier: "Evaluation", folder: Path) -> "Evaluation":
+    def _joined_to(self, earlier: Evaluation, folder: Path) -> Evaluation:
         others = earlier.queries[~earlier.queries["target"].isin(self.record["targets"])]
         if others.empty:
             return self
@@ -83,7 +83,7 @@ class Evaluation:
         return Evaluation(pd.concat([others, self.queries], ignore_index=True), record)
 
     @classmethod
-    def read(cls, folder: Path) -> "Evaluation":
+    def read(cls, folder: Path) -> Evaluation:
         if not _has_scores(folder):
             raise AetlabError(f"{folder} has no scores yet. Run `aetlab evaluate {folder} --targets ...` first.")
         labels = dict.fromkeys(("source", "attack", "target", "class", "class_clean", "class_both"), str)

@@ -57,7 +57,7 @@ def beside(estimates: pd.DataFrame) -> pd.DataFrame:
     keys = ["data", "source", "variant", "target", "metric"]
     theirs = cells().query("table in ('III', 'IV')")[[*keys, "published"]]
     for column in ("source", "target"):
-        theirs[column] = list(map(tuned_for, theirs[column], theirs["data"]))
+        theirs[column] = list(map(tuned_for, theirs[column], theirs["data"], strict=True))
     return estimates.merge(theirs, how="left", on=keys)
 
 

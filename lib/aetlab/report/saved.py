@@ -86,7 +86,7 @@ def _write_table(path: Path, rows: pd.DataFrame, about: object = None) -> None:
 def _read(reader: Any, path: Path) -> Any:
     try:
         return reader(path)
-    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
+    except pa.ArrowException, OSError, KeyError, TypeError, ValueError:
         raise AetlabError(f"{path} is damaged, or is not a file of aetlab's scores.") from None
 
 

@@ -8,12 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
+lazy import torch
 
 from aetlab.data.dataset import Dataset
 from aetlab.data.images import Frame, Photo
-from aetlab.models.fast.hardware import default_device
 from aetlab.support.libraries import versions
+lazy from aetlab.models.fast.hardware import default_device
 
 FORMAT = 1
 COSTS = ("gradient_passes", "forward_passes", "seconds")

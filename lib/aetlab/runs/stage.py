@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def run_stage(
-    job: "Prepared", stage: "Stage", batch: Sequence[Example], clean: np.ndarray, so_far: Sequence[Entry]
+    job: Prepared, stage: Stage, batch: Sequence[Example], clean: np.ndarray, so_far: Sequence[Entry]
 ) -> list[Entry]:
     model, seeds = job.source, [(job.seed, example.photo.digest) for example in batch]
     own: dict[str, Any] = {"draws": Draws(seeds, model.device), "earlier": _earlier(so_far, model.device)}
@@ -61,7 +61,7 @@ def _earlier(so_far: Sequence[Entry], device: torch.device) -> Adversarial:
     return Adversarial(None, captions or None, torch.stack(anchors).to(device) if anchors else None)
 
 
-def _within_budget(job: "Prepared", batch: Sequence[Example], clean: np.ndarray, returned: Any) -> list[Entry]:
+def _within_budget(job: Prepared, batch: Sequence[Example], clean: np.ndarray, returned: Any) -> list[Entry]:
     parts = (returned,) if isinstance(returned, torch.Tensor) else returned
     if not isinstance(parts, tuple | list) or not 1 <= len(parts) <= 3:
         raise AetlabError(f"{job.attack} must return (images, captions), not a {type(returned).__name__}.")
@@ -80,7 +80,7 @@ def _within_budget(job: "Prepared", batch: Sequence[Example], clean: np.ndarray,
     return entries
 
 
-def _save_images(job: "Prepared", images: Any, clean: np.ndarray) -> list[str]:
+def _save_images(job: Prepared, images: Any, clean: np.ndarray) -> list[str]:
     """Their names in the store."""
     if not isinstance(images, torch.Tensor) or images.shape != clean.shape or not images.is_floating_point():
         raise AetlabError(f"{job.attack} must return its images as a float tensor of shape {clean.shape}.")
@@ -97,7 +97,7 @@ def _save_images(job: "Prepared", images: Any, clean: np.ndarray) -> list[str]:
     return side_by_side(save, values.cpu().numpy(), clean)
 
 
-def _check_captions(job: "Prepared", batch: Sequence[Example], captions: Any) -> None:
+def _check_captions(job: Prepared, batch: Sequence[Example], captions: Any) -> None:
     shape = [len(group) if isinstance(group, list | tuple) else None for group in captions]
     if shape != [len(example.captions) for example in batch]:
         raise AetlabError(f"{job.attack} must return, for each image, a list of as many captions as it had.")

@@ -1,7 +1,6 @@
 """Scores a run's saved pairs on a retrieval target, within the gallery that they came from."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from aetlab.store.entries import Entry, Store
 from aetlab.store.keys import decoding, key, key_within
 from aetlab.tasks.retrieval import Gallery, Version, default_shortlist, rank_queries
 
-Item = TypeVar("Item", bound=Hashable)
 Condition = tuple[Sequence[Photo], Sequence[str]]  # What stands in for the attacked images and their captions.
 
 
@@ -52,7 +50,7 @@ def score_retrieval(
     return pd.DataFrame(queries, columns=["direction", "image", "caption"]).assign(**columns)
 
 
-def _numbered(items: Iterable[Item], numbers: dict[Item, int]) -> Tensor:
+def _numbered[Item: Hashable](items: Iterable[Item], numbers: dict[Item, int]) -> Tensor:
     return torch.tensor([numbers.setdefault(item, len(numbers)) for item in items])
 
 

@@ -35,7 +35,7 @@ class Store:
             with np.load(io.BytesIO(self._path(kind, key, ".npz").read_bytes()), allow_pickle=False) as file:
                 arrays = dict(file)
             return {**json.loads(arrays.pop("json").tobytes()), **arrays}
-        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, KeyError, NotImplementedError):
+        except FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, KeyError, NotImplementedError:
             return None
 
     def refresh(self, *kinds: str) -> None:

@@ -13,7 +13,7 @@ import inspect
 import textwrap
 import uuid
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, GetSetDescriptorType, LazyImportType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ import torch
 
 from aetlab.support.hashing import digest
 from aetlab.support.libraries import is_library, is_ours, release
+
+_ABOUT_A_CLASS = ("__fingerprint__", "__annotate_func__")  # Functions that are no part of how it acts.
 
 
 def fingerprint(*things: object) -> str:
@@ -62,7 +64,9 @@ def _members(space: Mapping[str, Any], wanted: list[str], within: tuple[Any, ...
     for name in wanted:
         if name not in space or name.startswith("__"):
             continue
-        if isinstance(value := space[name], ModuleType) and is_ours(value.__name__):
+        if isinstance(value := space[name], LazyImportType):
+            value = value.resolve()
+        if isinstance(value, ModuleType) and is_ours(value.__name__):
             if value not in within:
                 found[name] = _members(vars(value), wanted, (*within, value))
         elif not ours or name.isupper() or callable(value) or isinstance(value, ModuleType):
@@ -139,7 +143,7 @@ def _parts(thing: Any) -> Any:
         if is_library(thing.__module__):
             return thing.__module__, thing.__qualname__, release(thing.__module__.partition(".")[0])
         own = {k: v for k, v in vars(thing).items() if callable(v) or not k.startswith(("__", "_abc_"))}
-        return {k: v for k, v in own.items() if k != "__fingerprint__"}, thing.__bases__
+        return {k: v for k, v in own.items() if k not in _ABOUT_A_CLASS}, thing.__bases__
     return _parts_of_instance(thing)
 
 

@@ -7,14 +7,11 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 SECONDS_BETWEEN_TRIES = 0.05
 
 
-def finishing_imports(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def finishing_imports[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         in_main_thread = threading.current_thread() is threading.main_thread()

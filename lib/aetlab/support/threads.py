@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
 MOST_THREADS = 8
 
 
-def side_by_side(work: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+def side_by_side[Result](work: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
     """As `map`, in threads."""
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
         return list(pool.map(work, *arguments))

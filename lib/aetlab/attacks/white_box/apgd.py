@@ -42,7 +42,7 @@ class _Climbers:
     first_loss: Tensor
     top_to_beat: Tensor  # The top loss at that checkpoint, unless the size was halved there.
 
-    def only(self, kept: Tensor) -> "_Climbers":
+    def only(self, kept: Tensor) -> _Climbers:
         return self if kept.all() else _Climbers(**{name: value[kept] for name, value in vars(self).items()})
 
     def move_to(self, point: Tensor, loss: Tensor, slope: Tensor) -> None:

@@ -20,7 +20,6 @@ from aetlab.models.pixels import as_patches
 
 LEAST_SIDE = 128  # Smaller matrices gain less than it costs to catch them.
 LEAST_PATCH = 4
-CAN_LOOK_WITHIN = hasattr(torch.overrides, "redispatch_function")  # From torch 2.13.
 MOST_PLAIN_TOKENS = 640  # Unfused attention keeps its weights, which grow with the square of this.
 
 _matrices: dict[int, dict[tuple[Any, ...], Matrix]] = {}  # By a parameter's id, and the part of it that is used.
@@ -163,7 +162,7 @@ class _Catcher(TorchFunctionMode):
         if function in _ROUTES and not _needs_torchs_own_graph():
             if (result := _ROUTES[function](*args, **kwargs)) is not None:
                 return result
-        elif function is F.multi_head_attention_forward and CAN_LOOK_WITHIN:
+        elif function is F.multi_head_attention_forward:
             with self:  # Its projections are called from within.
                 return torch.overrides.redispatch_function(function, types, args, kwargs)
         elif function in _RAW_VALUES:  # An attack may change a weight that way, and its version would not tell.

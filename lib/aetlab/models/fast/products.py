@@ -62,7 +62,7 @@ class Matrix:
         self._products: dict[tuple[Callable[[Tensor], Product], torch.dtype], Product] = {}
 
     @functools.cached_property
-    def transposed(self) -> "Matrix":
+    def transposed(self) -> Matrix:
         """For the backward pass."""
         return Matrix(self.weight.T)
 
