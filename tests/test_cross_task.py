@@ -86,6 +86,18 @@ def test_blip_captions_as_transformers_does(tmp_path):
     assert ours == pytest.approx(-np.mean(losses), abs=1e-4)
 
 
+def test_an_image_is_encoded_once_for_its_caption_and_its_likelihood():
+    model, images, encoded = tiny.build("tiny-smolvlm").eval(), [noise_image(0), noise_image(1)], []
+    plain = tiny.build("tiny-smolvlm").eval()
+    del plain.network.model.get_image_features  # Which leaves the library's own.
+    model.network.model.vision_model.register_forward_hook(lambda *given: encoded.extend(given[2].last_hidden_state))
+    assert model.describe(images, "a cat", 6) == plain.describe(images, "a cat", 6)
+    for image in images:
+        expected = plain.likelihood(image, "a cat", TRUE_CAPTIONS)
+        assert model.likelihood(image, "a cat", TRUE_CAPTIONS) == pytest.approx(expected, abs=1e-5)
+    assert len(encoded) == 2
+
+
 def test_a_chat_models_likelihood_is_the_librarys_own_loss_on_the_reply():
     model, image, losses = load_describer("tiny-smolvlm").module, noise_image(0), []
     inputs = model._inputs([image], "a cat")

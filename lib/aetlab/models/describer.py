@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from aetlab.models.hf import quiet, read_network, read_part
+from aetlab.models.seen_images import encode_images_once
 from aetlab.support.errors import AetlabError
 
 BLIP_OPENING = "a picture of"
@@ -23,6 +24,8 @@ class Describer(nn.Module):
         self.network, self.processor = network, processor
         self.chats = bool(getattr(processor, "chat_template", None))
         self.opening = BLIP_OPENING if network.config.model_type == "blip" else ""
+        if network.config.model_type == "idefics3":
+            encode_images_once(network.model)
         processor.tokenizer.padding_side = "left"
         images = processor.image_processor
         if getattr(images, "do_image_splitting", False) and hasattr(images, "max_image_size"):
