@@ -52,6 +52,14 @@ def test_a_replay_gives_the_runs_own_rows_under_new_names(record, monkeypatch):
         pd.testing.assert_frame_equal(again, ran[list(again)].replace("old", "new"))
 
 
+def test_saved_scores_hold_none_of_a_sets_expressions(record):
+    folder, rows = record(lambda study: study.sweep(["noise"], task="grounding", offset=0, targets=["tiny-clip"]))
+    (scores,) = saved.read_scores(folder / "scores" / NOTEBOOK)
+    assert rows["text"].str.len().min() > 0
+    assert set(scores.queries()["text"]) == {""}
+    assert list(scores.queries()["iou"]) == pytest.approx(list(rows["iou"]))
+
+
 def test_a_replay_sets_the_runs_parameters_and_lets_the_reader_narrow_them(record, caplog):
     folder, _ = record(lambda study: study.sweep(["pgd", "sga"]))
     study = aetlab.Study(NOTEBOOK, variables := {"replay": str(folder), "limit": 8})

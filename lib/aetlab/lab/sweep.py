@@ -32,8 +32,10 @@ class Scored(NamedTuple):
     rows: pd.DataFrame
 
     def save(self, folder: Path) -> None:
-        asked = list(map(replay.asked, self.requests))
-        saved.write_scores(folder, asked, self.made, replay.targets_of(self.requests), self.rows)
+        asked, rows = list(map(replay.asked, self.requests)), self.rows
+        if "iou" in rows:  # Scores are for sharing, and a grounding's text is the data set's own.
+            rows = rows.assign(text=rows["text"].mask(rows["iou"].notna(), ""))
+        saved.write_scores(folder, asked, self.made, replay.targets_of(self.requests), rows)
 
     def labelled(self) -> pd.DataFrame:
         """The words are added last, so that changing them costs no run."""
