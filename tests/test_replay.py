@@ -42,7 +42,7 @@ def forbid_models_and_data(monkeypatch):
 def test_a_replay_gives_the_runs_own_rows_under_new_names(record, monkeypatch):
     def work(study, label="old"):
         boxes = study.sweep({label: {"attack": "pgd"}}, task="grounding", targets=["tiny-albef"], offset=0)
-        return study.sweep({label: {"attack": "sga"}, "pgd": {"attack": "pgd"}}), boxes
+        return study.sweep({label: {"attack": "sga"}, "pgd": {"attack": "pgd"}}), boxes.drop(columns="text")
 
     folder, live = record(work)
     forbid_models_and_data(monkeypatch)
