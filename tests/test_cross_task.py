@@ -14,6 +14,7 @@ from torch import nn
 import aetlab
 from aetlab import AetlabError, Frame
 from aetlab.data.grounding import load_grounding
+from aetlab.lab.bench import bench_generation
 from aetlab.models import tiny
 from aetlab.models.albef import Albef
 from aetlab.models.loading import load_describer
@@ -96,6 +97,13 @@ def test_an_image_is_encoded_once_for_its_caption_and_its_likelihood():
         expected = plain.likelihood(image, "a cat", TRUE_CAPTIONS)
         assert model.likelihood(image, "a cat", TRUE_CAPTIONS) == pytest.approx(expected, abs=1e-5)
     assert len(encoded) == 2
+
+
+def test_every_timed_reply_includes_encoding_its_image():
+    vision, encoded = load_describer("tiny-smolvlm").module.network.model.vision_model, []
+    with vision.register_forward_hook(lambda *given: encoded.extend(given[2].last_hidden_state)):
+        bench_generation("tiny-smolvlm", "demo", 2)
+    assert len(encoded) >= 2 * (1 + 2)  # Two prompts, each alone and in a batch. The warm-up may add two.
 
 
 def test_a_chat_models_likelihood_is_the_librarys_own_loss_on_the_reply():

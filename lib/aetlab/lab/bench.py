@@ -121,6 +121,7 @@ def bench_generation(name: str, data: str, limit: int | None) -> Table:
     rows = {}
     for job, prompt, tokens in [("caption", CAPTION_PROMPT, CAPTION_TOKENS), ("50 words", PROMPT, REPLY_TOKENS)]:
         for batch in (images[:1], images):
+            model.module.seen_images.clear()
             began = time.perf_counter()
             model.describe(batch, prompt, tokens)
             rows[job, len(batch)] = f"{(time.perf_counter() - began) / len(batch):.2f}"

@@ -24,8 +24,9 @@ class Describer(nn.Module):
         self.network, self.processor = network, processor
         self.chats = bool(getattr(processor, "chat_template", None))
         self.opening = BLIP_OPENING if network.config.model_type == "blip" else ""
+        self.seen_images: dict[bytes, Tensor] = {}
         if network.config.model_type == "idefics3":
-            encode_images_once(network.model)
+            encode_images_once(network.model, self.seen_images)
         processor.tokenizer.padding_side = "left"
         images = processor.image_processor
         if getattr(images, "do_image_splitting", False) and hasattr(images, "max_image_size"):

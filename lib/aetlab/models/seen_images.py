@@ -9,10 +9,9 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 MOST_BYTES = 400_000_000  # About 2,700 images of SmolVLM-256M.
 
 
-def encode_images_once(model: Any) -> None:
+def encode_images_once(model: Any, seen: dict[bytes, Tensor]) -> None:
     """Its image encoder is most of the work of either. A GPU is better served by whole batches."""
     encode = model.get_image_features
-    seen: dict[bytes, Tensor] = {}
 
     def of_one(pixels: Tensor, mask: Tensor) -> Tensor:
         name = hashlib.sha256(pixels.numpy().tobytes() + mask.numpy().tobytes()).digest()
