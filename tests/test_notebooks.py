@@ -2,6 +2,7 @@ import re
 import shutil
 import symtable
 from contextlib import closing
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -180,6 +181,22 @@ def test_validation_fails_on_a_wrong_number_and_on_an_unrun_notebook(tmp_path):
     rendered.write_text(text.replace("42.86", "44.86"))
     assert not comes_out_the_same([rendered], "mine")
     assert not comes_out_the_same([shutil.copy(notebook.path, rendered)], "mine")
+
+
+def test_a_kernel_takes_no_port_that_another_process_could_want(tmp_path):
+    with closing(Kernel(tmp_path / "out", "mine", "json")) as kernel:
+        render(small_notebook(tmp_path, "limit"), kernel)
+        sockets = Path(kernel.ip).parent
+        assert len(list(sockets.iterdir())) == len(kernel.ports) == 5
+    assert not sockets.exists()
+
+
+def test_a_kernel_starts_where_the_path_of_a_socket_would_be_too_long(tmp_path, monkeypatch):
+    (deep := tmp_path / ("scratch" * 20)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(deep))
+    with closing(Kernel(tmp_path / "out", "mine", "json")) as kernel:
+        render(small_notebook(tmp_path, "print(6 * limit, 'pairs')"), kernel)
+    assert "42 pairs" in (tmp_path / "out/00_small.ipynb").read_text()
 
 
 def test_a_failed_notebook_names_its_cell_and_leaves_the_last_render(tmp_path):

@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import sys
 import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
+import zmq
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
@@ -21,13 +23,21 @@ FOR_A_RUN, FOR_A_REPLAY = "seaborn, open_clip, transformers.modeling_utils", "se
 _OPTIONS = ("--log-level=CRITICAL", "--HistoryManager.hist_file=:memory:")
 
 
+@contextlib.contextmanager
+def own_sockets() -> Generator[dict[str, str]]:
+    """A kernel manager's options. TCP ports are picked long before they are bound, and others may take them."""
+    with tempfile.TemporaryDirectory() as folder:
+        usable = sys.platform != "win32" and len(os.fsencode(f"{folder}/kernel-10")) < zmq.IPC_PATH_MAX_LEN
+        yield {"transport": "ipc", "ip": f"{folder}/kernel"} if usable else {}
+
+
 class Kernel(AsyncKernelManager):
     """Its notebook reads the report in `out`, and saves tables and figures to `staging`."""
 
     def __init__(self, out: Path, profile: str, imports: str = FOR_A_RUN) -> None:
-        super().__init__()
-        self.profile, self._prelude = profile, _PRELUDE.format(imports)
-        self._undo = contextlib.ExitStack()
+        undo = contextlib.ExitStack()
+        super().__init__(**undo.enter_context(own_sockets()))
+        self.profile, self._prelude, self._undo = profile, _PRELUDE.format(imports), undo
         self.out, self.staging = out, Path(self._undo.enter_context(tempfile.TemporaryDirectory()))
         run_sync(self.start_kernel)()
         self._undo.callback(lambda: self.has_kernel and run_sync(self.shutdown_kernel)())

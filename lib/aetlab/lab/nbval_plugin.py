@@ -1,12 +1,15 @@
 """A pytest plugin that gives nbval a numeric tolerance, and keeps it from passing a notebook that was never run."""
 
+import contextlib
 import functools
 import re
 from decimal import Decimal
 from typing import Any
 
 import pytest
-from nbval import plugin
+from nbval import kernel, plugin
+
+from aetlab.lab.kernels import own_sockets
 
 RELATIVE_TOLERANCE = Decimal("0.01")
 _PICTURE = re.compile(r"data:image/[^\"]+")
@@ -61,3 +64,6 @@ def pytest_configure(config: pytest.Config) -> None:
     # Relative paths in parameters mean what they meant to `aetlab reproduce`.
     start = functools.partial(plugin.RunningKernel, cwd=str(config.invocation_params.dir))
     plugin.RunningKernel = lambda name, cwd, **options: start(name, **options)
+    undo = contextlib.ExitStack()
+    config.add_cleanup(undo.close)
+    kernel.KernelManager = functools.partial(kernel.KernelManager, **undo.enter_context(own_sockets()))
