@@ -30,9 +30,9 @@ endif
 validate: $(READY)
 	$(BIN)/aetlab validate $(OPTIONS)
 
-# Tiny models gain nothing from a second thread, so the two long halves run side by side.
-test: lint
-	$(if $(DATA),,OMP_NUM_THREADS=1) $(MAKE) --no-print-directory -j2 pytest smoke
+# Tiny models gain nothing from a second thread. So pytest, the longest, runs beside the rest.
+test: $(READY)
+	$(if $(DATA),,OMP_NUM_THREADS=1) $(MAKE) --no-print-directory -j2 pytest lint smoke
 
 lint: $(READY)
 	$(BIN)/ruff check .
