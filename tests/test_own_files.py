@@ -13,6 +13,7 @@ import aetlab
 from aetlab import AetlabError
 from aetlab.data import viewing
 from aetlab.data.images import Photo
+from aetlab.models import tiny
 from aetlab.support import places
 from conftest import CAPTIONS, noise_image
 
@@ -53,6 +54,14 @@ def test_a_small_set_gets_the_projection_of_a_large_one(attack, caplog):
     assert "spans only" not in caplog.text
     assert attack("sa-aet", corpus_share=0.1, projection="released").record["projection_keeps"][0] < 16
     assert attack("sa-aet", corpus_share=1).record["settings"]["projection"] == "released"
+
+
+def test_a_text_tower_narrower_than_its_features_is_not_taken_for_a_small_corpus(attack, caplog):
+    narrow = tiny.build("tiny-clip")  # As CLIP ResNet-50, whose 1,024 features come from a width of 512.
+    narrow.network.text_projection.data[:, 16:] = 0
+    record = attack("sa-aet", narrow, corpus_share=1).record
+    assert (record["settings"]["projection"], record["projection_keeps"]) == ("released", [15, 16])
+    assert "spans only" not in caplog.text
 
 
 def other_tools_images(photos, folder, prepare):
