@@ -90,3 +90,10 @@ def test_every_table_compiles_and_fits_an_a4_page(tmp_path, demo_report):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
     assert [float(each) for each in re.findall(r"Overfull .hbox \(([\d.]+)pt", done.stdout) if float(each) > 8] == []
+
+
+def test_an_interval_goes_under_its_value_unless_a_sentence_goes_on():
+    alone, prose = "+1.0 [+0.5, +1.5] n=60", "It differs by +1.0 [+0.5, +1.5] n=60, and that is all."
+    page = Table(pd.DataFrame({"a": [alone, f"{alone} (published: 2.00)", prose]}), "Gaps")._repr_html_()
+    assert page.count("[+0.5, +1.5] n=60</small>") == 2
+    assert f"<td>{prose}</td>" in page

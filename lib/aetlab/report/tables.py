@@ -16,7 +16,7 @@ from aetlab.support.files import write_whole
 from aetlab.tasks import captioning
 
 ROWS_UNFOLDED = 12
-_ESTIMATE = re.compile(r"(?<=\d) (\[[-+\d., ]+\] n=\d+) ?")
+_ESTIMATE = re.compile(r"(?<=\d) (\[[-+\d., ]+\] n=\d+)(?:$| (?=\(published))")  # Not within a sentence.
 
 
 def metric_title(metric: str) -> str:
