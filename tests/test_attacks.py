@@ -59,6 +59,15 @@ def test_the_whole_triangle_is_uniform_and_dras_is_not():
     assert dra.min() >= 0.01 - 1e-6
 
 
+def test_a_large_corpus_that_spans_half_of_the_space_gets_the_authors_projector():
+    generator = torch.Generator().manual_seed(0)
+    narrow = torch.randn(200, 8, generator=generator) + 2
+    corpus = F.normalize(narrow @ torch.randn(8, 16, generator=generator), dim=-1)
+    left = torch.linalg.svd(corpus.T, full_matrices=False).U
+    torch.testing.assert_close(semantic_projector(corpus, "released"), left[:, 1:] @ left[:, 1:].T)
+    torch.testing.assert_close(semantic_projector(corpus, "paper"), left @ left.T)
+
+
 def test_projectors():
     corpus = F.normalize(torch.randn(200, 16, generator=torch.Generator().manual_seed(0)) + 2, dim=-1)
     top = torch.linalg.eigh(corpus.T @ corpus).eigenvectors[:, -1]

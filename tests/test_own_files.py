@@ -60,7 +60,7 @@ def test_a_text_tower_narrower_than_its_features_is_not_taken_for_a_small_corpus
     narrow = tiny.build("tiny-clip")  # As CLIP ResNet-50, whose 1,024 features come from a width of 512.
     narrow.network.text_projection.data[:, 16:] = 0
     record = attack("sa-aet", narrow, corpus_share=1).record
-    assert (record["settings"]["projection"], record["projection_keeps"]) == ("released", [15, 16])
+    assert (record["settings"]["projection"], record["projection_keeps"]) == ("released", [31, 32])
     assert "spans only" not in caplog.text
 
 

@@ -153,20 +153,15 @@ class Prepared:
             self.store.remember("projectors", self._corpus_key, self._projector)
 
     def dimensions_kept(self) -> list[int] | None:
+        """By the projection, and in all."""
         entry = self.store.get("projectors", self._corpus_key) if self._corpus_key else None
-        return self._dimensions(entry["matrix"]) if entry else None
-
-    def _dimensions(self, projector: np.ndarray) -> list[int]:
-        """Those that it keeps, and those that captions can span. CLIP ResNet-50's span only half of its features."""
-        kept, size = round(float(projector.trace())), len(projector)
-        is_large = len(set(self._corpus())) >= size
-        return [kept, kept + (self.settings["projection"] != "paper") if is_large else size]
+        return [round(float(entry["matrix"].trace())), len(entry["matrix"])] if entry else None
 
     def _projector(self) -> Entry:
         projection = self.settings["projection"]
         features = text_features(self.source, self._corpus(), self.store)
         projector = semantic_projector(torch.from_numpy(features), projection)
-        rank, size = self._dimensions(projector.numpy())
+        rank, size = round(float(projector.trace())), len(projector)
         if rank == 0:
             raise AetlabError(
                 f"{self.dataset.name} has too few different captions for a projection. Use --set projection=none."

@@ -11,8 +11,11 @@ def semantic_projector(corpus: Tensor, projection: str) -> Tensor:
     from the whole space, which is what `released` comes to once there are more captions than dimensions.
     """
     _, strengths, directions = torch.linalg.svd(corpus.cpu().double(), full_matrices=False)
-    if projection == "mean":
-        return (torch.eye(corpus.shape[1]) - directions[0].outer(directions[0])).to(corpus)
+    size = corpus.shape[1]
+    # A large corpus keeps the directions that no caption takes too, as the authors' does. CLIP ResNet-50 has 512.
+    if projection == "mean" or len(corpus.unique(dim=0)) >= size:
+        removed = 0 if projection == "paper" else directions[0].outer(directions[0])
+        return (torch.eye(size) - removed).to(corpus)
     # Repeated captions add directions of no strength, which are arbitrary.
     kept = directions[strengths > 1e-7 * strengths[0]]
     if projection == "released":
