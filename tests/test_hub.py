@@ -5,14 +5,16 @@ import json
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from aetlab import AetlabError, load_data
 from aetlab.data.hub import HUB_SETS, missing_files
 from aetlab.support import places
+from aetlab.support.hub import hub_file, hub_folder
 from conftest import CAPTIONS
 from test_data import EXPECTED, content
 
@@ -91,3 +93,14 @@ def test_without_the_hub_the_files_go_under_data(name, photos, monkeypatch):
         (places.data() / name / file).write_bytes(data)
     assert content(load_data(name)) == EXPECTED
     assert load_data(name).name == name
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_timeout_of_decades_does_not_stop_a_download(is_folder, hub, monkeypatch):
+    hub.files = {"model.safetensors": b"weights"}
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(  # The local hub has no listings.
+        "huggingface_hub.snapshot_download", lambda repo, **_: Path(hf_hub_download(repo, *hub.files)).parent
+    )
+    folder = hub_folder("a/b", ("*.safetensors",)) if is_folder else hub_file("a/b", *hub.files).parent
+    assert (folder / "model.safetensors").read_bytes() == b"weights"

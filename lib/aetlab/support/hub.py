@@ -11,6 +11,14 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
+def _cap_timeout() -> int:
+    """Some mirrors set HF_HUB_ETAG_TIMEOUT to decades. httpcore2 overflows at 25 days."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+    return constants.HF_HUB_ETAG_TIMEOUT
+
+
 def _destination(repo: str, file: str, kind: str) -> Path:
     return places.downloads() / kind / repo / file
 
@@ -34,7 +42,7 @@ def hub_file(repo: str, file: str, kind: str = "model") -> Path:
         return found
     path, url = _destination(repo, file, kind), hf_hub_url(repo, file, repo_type=kind)
     try:
-        remote = get_hf_file_metadata(url)
+        remote = get_hf_file_metadata(url, timeout=_cap_timeout())
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{file}.{digest(remote.etag)[:8]}.partial")
         with FileLock(f"{path}.lock"):
@@ -52,6 +60,7 @@ def hub_folder(repo: str, weights: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
+    _cap_timeout()
     # Its bars would report on every check of a model that is already here.
     here = any(downloaded(repo, file) for file in ("config.json", "open_clip_config.json"))
     if hide_bars := here and not are_progress_bars_disabled():
