@@ -99,7 +99,10 @@ def agreement(first: str | Path, second: str | Path | None = None) -> Table:
     other_data = sorted({ours[key].made[0]["data"]["name"] for key in common if key not in alike})
     left_out = f" Their files of {', '.join(other_data)} differ, so those jobs are left out." if other_data else ""
     if not alike:
-        raise NothingToCompare(f"{first} and {second} have no job in common, so nothing is compared.{left_out}")
+        raise NothingToCompare(
+            f"{first} and {second} have no job in common, so nothing is compared. "
+            f"Captions, boxes and replies never are.{left_out}"
+        )
     checks = pd.DataFrame(check for key in alike for check in _checks(ours[key], theirs[key]))
     checks["agrees"] = (checks["first"] - checks["second"]).abs() <= checks["allowed"]
     failed = checks[~checks["agrees"]]
