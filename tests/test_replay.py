@@ -171,11 +171,12 @@ def test_the_shipped_verdicts_follow_from_the_shipped_scores(monkeypatch):
 
 def test_a_verdicts_method_is_that_of_the_variants_that_it_compares(monkeypatch):
     forbid_models_and_data(monkeypatch)
-    beside = run_notebook("03", replay="bench")["by_corpus"]
-    (method,) = pd.read_csv(places.report() / "tables/03_verdicts.csv")["method"].unique()
-    assert beside["departures"].str.contains("int8").any()
-    assert "bfloat16" in method
-    assert "int8" not in method
+    run_notebook("03", replay="bench")
+    verdicts = pd.read_csv(places.report() / "tables/03_verdicts.csv")
+    on_the_corpus = verdicts["comparison"].str.contains("corpus")
+    assert set(on_the_corpus) == {True, False}
+    assert verdicts["method"].str.contains("int8").tolist() == on_the_corpus.tolist()
+    assert verdicts["method"].str.contains("bfloat16").tolist() == (~on_the_corpus).tolist()
 
 
 def test_sound_runs_on_two_kinds_of_processor_agree(tmp_path):

@@ -11,8 +11,8 @@ models:
   - timm:inception_v4.tf_in1k
   - timm:inception_resnet_v2.tf_in1k
 data: {imagenet: {images: 1000}}
-settings: {eps: 16/255, steps: 10, foreground_model: "timm:vit_small_patch16_224.dino"}
-assumed: [eps, steps, patch_share, norm_term]  # Taken to be PNA's.
+settings: {eps: 16/255, steps: 10, precision: float32, foreground_model: "timm:vit_small_patch16_224.dino"}
+assumed: [eps, steps, precision, patch_share, norm_term]  # Taken to be PNA's.
 families:
   CNN: resne|rn\d|inception|convnext|efficientnet|vgg|densenet|mobilenet|regnet
   ViT: vit|deit|pit_|cait|visformer|tnt_|swin|beit|clip|siglip|albef|tcl

@@ -118,12 +118,12 @@ class Article:
         for data, part in queries.groupby("data", sort=False):
             if not (judged := self._judge(part, data)):
                 continue
-            # Other variants may have had another precision or size, which no verdict rests on.
-            evidence.append(used := claims.named_by([claim for claim, _ in judged], part))
-            basis = "the paper's models" if captions.on_papers_models(used) else "stand-ins"
-            method = f"{captions.method(used)} {captions.likeness(used)}"
-            sources = ", ".join(used["source"].unique())
+            evidence.append(claims.named_by([claim for claim, _ in judged], part))
             for claim, row in judged:
+                used = claims.named_by([claim], part)  # Other variants may have had another precision or size.
+                basis = "the paper's models" if captions.on_papers_models(used) else "stand-ins"
+                method = f"{captions.method(used)} {captions.likeness(used)}"
+                sources = ", ".join(used["source"].unique())
                 withheld = {"verdict": claims.TOO_SMALL, "size": "", "note": ""}
                 row |= {"verdict": f"{row['verdict']} on {basis}"} if self._gives_verdicts() else withheld
                 rows.append({"claim": claims.title(claim), "data": data, "method": method, **row, "sources": sources})
