@@ -147,6 +147,20 @@ def test_a_replay_follows_all_that_the_readers_function_reaches(record, tmp_path
             sweep(study, (old, new))
 
 
+def test_a_replay_compares_in_one_precision_where_the_report_has_that(record, monkeypatch):
+    def on_a_machine_with(precision, attacks):
+        monkeypatch.setattr("aetlab.runs.prepared.chosen_precision", lambda *_: precision)
+        return record(lambda study: study.sweep(attacks), precision)
+
+    folder, half = on_a_machine_with("bfloat16", ["pgd"])
+    other, full = on_a_machine_with("float32", ["pgd", "sga"])
+    (other / "scores" / NOTEBOOK).rename(folder / "scores" / "05_beside")
+    study = aetlab.Study(NOTEBOOK, {"replay": folder})
+    assert not half["margin_both"].equals(full.query("variant == 'pgd'")["margin_both"])
+    assert study.sweep(["pgd"])["margin_both"].equals(half["margin_both"])
+    assert study.sweep(["pgd", "sga"])["margin_both"].equals(full["margin_both"])
+
+
 def test_bad_scores_are_named(record, tmp_path):
     folder, _ = record(lambda study: study.sweep(["pgd"]))
     with pytest.raises(AetlabError, match=r"has no saved scores.*bench"):

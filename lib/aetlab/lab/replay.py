@@ -50,17 +50,27 @@ def targets_of(requests: Sequence[Request]) -> list[Any]:
     return [target for place, target in enumerate(listed) if target not in listed[:place]]
 
 
-def saved_for(requests: Sequence[Request], folder: Path) -> Scores:
-    """From this notebook's folder, or else from one beside it."""
-    jobs, targets, seen = list(map(asked, requests)), targets_of(requests), []
-    for place in dict.fromkeys([folder, *sorted(folder.parent.glob("*/"))]):
-        for scores in read_scores(place):
-            if scores.asked == jobs and all(target in scores.targets for target in targets):
-                return scores
-            seen.append(scores)
+def saved_for(sweep: Sequence[Sequence[Request]], folder: Path) -> list[Scores]:
+    """From this notebook's folder, or else from one beside it. In one precision, where the report has that."""
+    places = dict.fromkeys([folder, *sorted(folder.parent.glob("*/"))])
+    saved = [scores for place in places for scores in read_scores(place)]
+    choices = [_by_precision(requests, saved) for requests in sweep]
+    shared = [precision for first in choices[:1] for precision in first if all(precision in each for each in choices)]
+    return [each[shared[0]] if shared else next(iter(each.values())) for each in choices]
+
+
+def _by_precision(requests: Sequence[Request], saved: Sequence[Scores]) -> dict[str, Scores]:
+    """The first that fits in each. `precision = "auto"` is another one on another machine."""
+    jobs, targets = list(map(asked, requests)), targets_of(requests)
+    found: dict[str, Scores] = {}
+    for scores in saved:
+        if scores.asked == jobs and all(target in scores.targets for target in targets):
+            found.setdefault(scores.made[0]["settings"]["precision"], scores)
+    if found:
+        return found
     raise AetlabError(
         f"The saved scores do not have {', '.join(dict.fromkeys(each.variant for each in requests))}"
-        f"{_nearest(jobs, targets, seen)}. A replay re-analyses what was run; set replay = None to run something else."
+        f"{_nearest(jobs, targets, saved)}. A replay re-analyses what was run; set replay = None to run something else."
     )
 
 

@@ -70,9 +70,8 @@ def run(asked: Sequence[Request]) -> list[Scored]:
 
 def replayed(asked: Sequence[Request], folder: Path) -> list[Scored]:
     groups = [[each] for each in asked if each.task == "own"] + [[each for each in asked if each.task != "own"]]
-    found = []
-    for requests in filter(None, groups):
-        scores = replay.saved_for(requests, folder)
+    groups, found = list(filter(None, groups)), []
+    for requests, scores in zip(groups, replay.saved_for(groups, folder), strict=True):
         rows, names = scores.queries(), scores.made[0]["names"]
         rows = pd.concat(rows[rows["target"] == names[scores.targets.index(t)]] for t in replay.targets_of(requests))
         made = [{**each, "notes": [*each["notes"], saved.REPLAYED]} for each in scores.made]
