@@ -64,6 +64,7 @@ endif
 
 # Records the versions that are installed now as the ones to install.
 pins: $(READY)
+	$(BIN)/pip check
 	{ echo "# Written by 'make pins'. The dependencies themselves are in pyproject.toml."; \
 		$(BIN)/pip list --format=freeze --exclude aetlab --exclude pip; } > constraints.txt
 
