@@ -187,10 +187,10 @@ def test_a_verdicts_method_is_that_of_the_variants_that_it_compares(monkeypatch)
     forbid_models_and_data(monkeypatch)
     run_notebook("03", replay="bench")
     verdicts = pd.read_csv(places.report() / "tables/03_verdicts.csv")
-    on_the_corpus = verdicts["comparison"].str.contains("corpus")
-    assert set(on_the_corpus) == {True, False}
-    assert verdicts["method"].str.contains("int8").tolist() == on_the_corpus.tolist()
-    assert verdicts["method"].str.contains("bfloat16").tolist() == (~on_the_corpus).tolist()
+    on_weights = verdicts["comparison"].str.contains("weights")
+    assert set(on_weights) == {True, False}
+    assert verdicts["method"].str.contains("bfloat16").tolist() == on_weights.tolist()
+    assert verdicts["method"].str.contains("int8").tolist() == (~on_weights).tolist()
 
 
 def test_sound_runs_on_two_kinds_of_processor_agree(tmp_path):
