@@ -1,5 +1,6 @@
 """Finds a request's scores among the saved ones, by what was asked and with no model or data."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,8 +56,10 @@ def saved_for(sweep: Sequence[Sequence[Request]], folder: Path) -> list[Scores]:
     places = dict.fromkeys([folder, *sorted(folder.parent.glob("*/"))])
     saved = [scores for place in places for scores in read_scores(place)]
     choices = [_by_precision(requests, saved) for requests in sweep]
-    shared = [precision for first in choices[:1] for precision in first if all(precision in each for each in choices)]
-    return [each[shared[0]] if shared else next(iter(each.values())) for each in choices]
+    for precision in itertools.chain(*choices):
+        if all(precision in each for each in choices):
+            return [each[precision] for each in choices]
+    return [next(iter(each.values())) for each in choices]
 
 
 def _by_precision(requests: Sequence[Request], saved: Sequence[Scores]) -> dict[str, Scores]:
