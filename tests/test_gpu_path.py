@@ -15,6 +15,7 @@ from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
 from aetlab.lab.profiles import load_profile
 from aetlab.models.fast import hardware
+from aetlab.models.fast.flop import counting_flop
 from aetlab.models.fast.hardware import default_device
 from aetlab.models.loading import load_describer
 from aetlab.scoring.describe import describe
@@ -195,3 +196,13 @@ def test_the_best_device_agrees_with_the_cpu(name, attack, empty_store, monkeypa
     monkeypatch.setenv("AETLAB_DEVICE", "cpu")
     assert found > 0
     assert found == pytest.approx(harm(), rel=0.2)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_attention_is_counted_at_its_own_precision(precision):
+    heads, tokens, width = 3, 20, 8
+    states = torch.rand(1, heads, tokens, width, dtype=getattr(torch, precision), device=default_device())
+    with counting_flop() as flop:
+        F.scaled_dot_product_attention(states, states, states)
+    assert flop == {precision: 2 * 2 * heads * tokens**2 * width}

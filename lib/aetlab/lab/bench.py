@@ -10,9 +10,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
 from aetlab.attacks.choosing import configured
 from aetlab.attacks.recipes import attacks_for
@@ -20,6 +17,7 @@ from aetlab.attacks.retrieval.substitutes import offer
 from aetlab.attacks.settings import listed
 from aetlab.data.images import Frame
 from aetlab.data.loading import load_data
+from aetlab.models.fast.flop import counting_flop
 from aetlab.models.fast.peak import matmul_rate
 from aetlab.models.loading import load_describer, load_model
 from aetlab.report.tables import Table
@@ -33,29 +31,11 @@ from aetlab.support.errors import unknown
 from aetlab.tasks.captioning import CAPTION_PROMPT, CAPTION_TOKENS
 from aetlab.tasks.description import PROMPT, REPLY_TOKENS
 
-_PRECISIONS = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.uint8: "int8"}
-
-
-class _FlopCounter(TorchDispatchMode):
-    """By precision. torch's own `FlopCounterMode` also tracks modules, which fails under `autograd.grad`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.flop: Counter[str] = Counter()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in ("_linear_pointwise", "qlinear_pointwise"):
-            self.flop[_PRECISIONS[args[0].dtype]] += 2 * result.numel() * args[0].shape[-1]
-        elif (count := flop_registry.get(func.overloadpacket)) and args[0].dtype in _PRECISIONS:
-            self.flop[_PRECISIONS[args[0].dtype]] += count(*args, **(kwargs or {}), out_val=result)
-        return result
-
 
 def _count_flop(job: Prepared) -> Counter[str]:
-    with sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:  # It cannot see into fused attention.
+    with counting_flop() as flop:
         _cold_run(job, 1)
-    return counter.flop
+    return flop
 
 
 def _cold_run(job: Prepared, count: int) -> tuple[float, float, float]:
