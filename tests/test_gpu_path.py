@@ -1,4 +1,4 @@
-"""All of the GPU path that a CPU can check."""
+"""The GPU path. Tests marked `any_device` use a GPU if there is one, and the rest check what a CPU can."""
 
 import pytest
 import torch
