@@ -13,7 +13,9 @@ from aetlab.attacks.draws import Draws
 from aetlab.attacks.recipes import ATTACKS
 from aetlab.attacks.retrieval import baselines, evolution
 from aetlab.data.images import pixels
+from aetlab.lab import estimate
 from aetlab.lab.profiles import load_profile
+from aetlab.lab.requests import requests
 from aetlab.models.fast import hardware
 from aetlab.models.fast.flop import counting_flop
 from aetlab.models.fast.hardware import default_device
@@ -206,3 +208,14 @@ def test_attention_is_counted_at_its_own_precision(precision):
     with counting_flop() as flop:
         F.scaled_dot_product_attention(states, states, states)
     assert flop == {precision: 2 * 2 * heads * tokens**2 * width}
+
+
+@pytest.mark.parametrize(("precision", "minutes"), [("auto", 2), ("float32", 4)])
+def test_the_plan_times_each_job_at_its_own_precision(precision, minutes, monkeypatch):
+    """With an H100's rates. There 1,000 images take 70 s in bfloat16, and their 7.3 PFLOP cannot in float32."""
+    monkeypatch.setenv("AETLAB_DEVICE", "cuda")
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(estimate, "matmul_rate", lambda _, kind: {"bfloat16": 650e12, "float32": 50e12}[kind])
+    study = {"sources": ["clip-vit-b16"], "targets": ["clip-vit-b32"], "limit": 1000, "precision": precision}
+    plan = estimate.estimate({"study": requests(study, "sa-aet", {})}, lambda _: 1000, "cuda")
+    assert set(plan["estimated time"]) == {f"{minutes} min"}

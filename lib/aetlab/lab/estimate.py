@@ -1,5 +1,6 @@
 """How much work a list of requests is, by counting operations."""
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -27,8 +28,9 @@ _GFLOP: dict[str, tuple[float, float]] = {
 _GFLOP_PER_RERANKED_PAIR = 1.2
 _PASSES_PER_DOWNSTREAM_IMAGE = 10
 _CAPTIONS_PER_IMAGE, _VARIANTS_PER_SWAP = 5, 15
-_SHARE_OF_MATMUL_RATE = {"cpu": 0.7, "gpu": 0.4}  # The GPU's is a guess.
-_COLUMNS = ("jobs", "images to attack", "hosted requests", "gflop")
+_SHARE_OF_MATMUL_RATE = 0.7  # A CPU's. For float32 on a GPU it is a guess.
+_GPU_SHARE_IN_BFLOAT16 = 0.17  # SA-AET's on an H100.
+_COLUMNS = ("jobs", "images to attack", "hosted requests", "gflop", "seconds")
 
 
 def _gflop(model: str) -> tuple[float, float]:
@@ -36,10 +38,20 @@ def _gflop(model: str) -> tuple[float, float]:
     return sum(image for image, _ in members), sum(text for _, text in members)
 
 
+def _gflop_per_second(device: str, wanted: str) -> float:
+    precision = chosen_precision("auto" if wanted == "int8" else wanted)  # The workers may have int8 when we do not.
+    if device != "cpu" and precision == "bfloat16":
+        return matmul_rate(device, precision) * _GPU_SHARE_IN_BFLOAT16 / 1e9
+    # On a CPU, about half of a pass stays in float32.
+    best = statistics.harmonic_mean([matmul_rate(device, kind) for kind in {precision, "float32"}])
+    return best * _SHARE_OF_MATMUL_RATE / 1e9
+
+
 class _Tally:
     """Counts each piece of work once, as the store would do it."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
+        self._rate = functools.cache(functools.partial(_gflop_per_second, device))
         self._done: dict[object, int] = {}
 
     def _fresh(self, key: object, count: int) -> int:
@@ -55,9 +67,8 @@ class _Tally:
         attacked = self._fresh((run, repr({**settings, "text_weights": None})), count)
         swapped = self._fresh((run, repr(settings), "words"), count) if "masked_lm" in settings else 0
         (image, text), (gradient, forward) = _gflop(str(job.source)), job.recipe.passes(settings)
-        gflop = (
-            attacked * image * (2.1 * gradient + forward) + swapped * text * _CAPTIONS_PER_IMAGE * _VARIANTS_PER_SWAP
-        )
+        passes = attacked * image * (2.1 * gradient + forward)  # Only these run at the job's precision.
+        gflop = swapped * text * _CAPTIONS_PER_IMAGE * _VARIANTS_PER_SWAP
         paid = 0
         for target in map(str, request.targets):
             image, text = _gflop(target)
@@ -74,20 +85,18 @@ class _Tally:
             if target.startswith(("albef", "tcl")):
                 pairs = (attacked + 2 * swapped) * _CAPTIONS_PER_IMAGE * min(gallery, default_shortlist(gallery))
                 gflop += pairs * _GFLOP_PER_RERANKED_PAIR
-        return dict(zip(_COLUMNS, (1, attacked, paid, gflop), strict=True))
+        seconds = passes / self._rate(settings["precision"]) + gflop / self._rate("float32")
+        return dict(zip(_COLUMNS, (1, attacked, paid, passes + gflop, seconds), strict=True))
 
 
 def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Request], int], device: str) -> pd.DataFrame:
     """A row for each notebook, and one for all. What an earlier notebook has done is not counted again."""
-    # On a CPU, about half of the work stays in float32.
-    kinds = {chosen_precision(), "float32"} if device == "cpu" else {chosen_precision()}
-    best = statistics.harmonic_mean([matmul_rate(device, kind) for kind in kinds])
-    tally, rate = _Tally(), best * _SHARE_OF_MATMUL_RATE["cpu" if device == "cpu" else "gpu"] / 1e9
+    tally = _Tally(device)
     rows = [{"notebook": name, **tally.add(each, size_of(each))} for name, heard in requests.items() for each in heard]
     work = pd.DataFrame(rows, columns=["notebook", *_COLUMNS]).groupby("notebook", sort=False).sum()
     work.loc["all"] = work.sum()
-    gflop = work.pop("gflop")
-    costs = {"TFLOP": (gflop / 1000).map("{:,.0f}".format), "estimated time": (gflop / rate).map(_duration)}
+    gflop, seconds = work.pop("gflop"), work.pop("seconds")
+    costs = {"TFLOP": (gflop / 1000).map("{:,.0f}".format), "estimated time": seconds.map(_duration)}
     return work.astype(int).assign(**costs).reset_index()
 
 
