@@ -38,21 +38,20 @@ def _gflop(model: str) -> tuple[float, float]:
     return sum(image for image, _ in members), sum(text for _, text in members)
 
 
-def _gflop_per_second(device: str, wanted: str) -> float:
-    precision = chosen_precision("auto" if wanted == "int8" else wanted)  # The workers may have int8 when we do not.
-    if device != "cpu" and precision == "bfloat16":
-        return matmul_rate(device, precision) * _GPU_SHARE_IN_BFLOAT16 / 1e9
-    # On a CPU, about half of a pass stays in float32.
-    best = statistics.harmonic_mean([matmul_rate(device, kind) for kind in {precision, "float32"}])
-    return best * _SHARE_OF_MATMUL_RATE / 1e9
-
-
 class _Tally:
     """Counts each piece of work once, as the store would do it."""
 
     def __init__(self, device: str) -> None:
-        self._rate = functools.cache(functools.partial(_gflop_per_second, device))
+        self._device, self._best_rate = device, functools.cache(functools.partial(matmul_rate, device))
         self._done: dict[object, int] = {}
+
+    def _seconds(self, gflop: float, wanted: str) -> float:
+        precision = chosen_precision("auto" if wanted == "int8" else wanted)  # Workers may have int8 when we do not.
+        if self._device != "cpu" and precision == "bfloat16":
+            return gflop * 1e9 / (self._best_rate(precision) * _GPU_SHARE_IN_BFLOAT16)
+        # On a CPU, about half of a pass stays in float32.
+        best = statistics.harmonic_mean([self._best_rate(precision), self._best_rate("float32")])
+        return gflop * 1e9 / (best * _SHARE_OF_MATMUL_RATE)
 
     def _fresh(self, key: object, count: int) -> int:
         before = self._done.get(key, 0)
@@ -67,7 +66,7 @@ class _Tally:
         attacked = self._fresh((run, repr({**settings, "text_weights": None})), count)
         swapped = self._fresh((run, repr(settings), "words"), count) if "masked_lm" in settings else 0
         (image, text), (gradient, forward) = _gflop(str(job.source)), job.recipe.passes(settings)
-        passes = attacked * image * (2.1 * gradient + forward)  # Only these run at the job's precision.
+        attack_gflop = attacked * image * (2.1 * gradient + forward)  # Only this runs at the job's precision.
         gflop = swapped * text * _CAPTIONS_PER_IMAGE * _VARIANTS_PER_SWAP
         paid = 0
         for target in map(str, request.targets):
@@ -85,8 +84,8 @@ class _Tally:
             if target.startswith(("albef", "tcl")):
                 pairs = (attacked + 2 * swapped) * _CAPTIONS_PER_IMAGE * min(gallery, default_shortlist(gallery))
                 gflop += pairs * _GFLOP_PER_RERANKED_PAIR
-        seconds = passes / self._rate(settings["precision"]) + gflop / self._rate("float32")
-        return dict(zip(_COLUMNS, (1, attacked, paid, passes + gflop, seconds), strict=True))
+        seconds = self._seconds(attack_gflop, settings["precision"]) + self._seconds(gflop, "float32")
+        return dict(zip(_COLUMNS, (1, attacked, paid, attack_gflop + gflop, seconds), strict=True))
 
 
 def estimate(requests: Mapping[str, Sequence[Request]], size_of: Callable[[Request], int], device: str) -> pd.DataFrame:
